@@ -1,0 +1,59 @@
+"""The `tourgrad` command. It imports only the subcommand that is asked for."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from pathlib import Path
+
+from tourgrad import __version__
+
+_COMMANDS = {
+    "fit": ("training", "train a policy, or go on with the run in --run_dir"),
+    "validate": ("training", "report a checkpoint's greedy cost and gap on the validation set"),
+    "test": ("training", "report a checkpoint's greedy cost and gap on the test set"),
+    "solve": ("solve", "find tours for the instances in a file"),
+    "compare": ("compare", "train with several estimators, and report which is better"),
+    "gradients": ("gradients", "measure the estimators' variance, bias and cost"),
+    "convert": ("convert", "turn published Attention Model weights into a checkpoint"),
+    "optima": ("optima", "prove the optima of a standard set with HiGHS"),
+}
+_INTERRUPTED = 130
+
+
+def main() -> None:
+    listing = "\n".join(f"  {name:<10} {summary}" for name, (_, summary) in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="tourgrad",
+        usage="tourgrad COMMAND [options]",
+        description="Train neural TSP policies with swappable REINFORCE gradient estimators.",
+        epilog=f"commands:\n{listing}\n\n`tourgrad COMMAND --help` lists a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"tourgrad {__version__}")
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
+    module, summary = _COMMANDS[command]
+    logger = logging.getLogger("tourgrad")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    try:
+        run = importlib.import_module(f"{__name__}.{module}").run
+        sys.path.append(str(Path.cwd()))  # for users' own estimators, policies and costs
+        run(argparse.ArgumentParser(f"tourgrad {command}", description=summary), sys.argv[2:])
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (ValueError, OSError) as error:
+        if os.environ.get("TOURGRAD_TRACEBACK"):
+            raise
+        sys.exit(f"tourgrad {command}: error: {_explain(error)}")
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)

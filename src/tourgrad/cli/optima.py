@@ -1,0 +1,31 @@
+"""`tourgrad optima`."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def run(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("--split", choices=["val", "test"], default="test")
+    parser.add_argument("--num_cities", type=int, default=20)
+    parser.add_argument("--count", type=int, help="instances; by default as many as are shipped")
+    parser.add_argument("--out", type=Path, help="a .npy file for the lengths")
+    options = parser.parse_args(arguments)
+
+    from tourgrad.system import check_outputs
+    from tourgrad.tsp.instances import Batch, standard_set
+    from tourgrad.tsp.optima import prove_optima, save_optima, shipped_optima
+
+    check_outputs([options.out], [])
+    shipped = shipped_optima(options.split, options.num_cities)
+    count = len(shipped) if options.count is None else options.count
+    if count < 1 or options.num_cities < 1:
+        raise ValueError("give a positive --count and --num_cities")
+    optima = prove_optima(Batch(standard_set(options.split, options.num_cities, count)))
+    print(f"Mean optimal length of {count} instances: {optima.mean():.6f}")
+    if options.out:
+        save_optima(options.out, optima)
+    if shared := min(count, len(shipped)):
+        difference = (optima[:shared] - shipped[:shared]).abs().max()
+        print(f"Largest difference from the {shared} shipped optima: {difference:.1e}")
+        if difference > 1e-7:
+            raise ValueError("the shipped optima differ from those just proved")

@@ -1,0 +1,29 @@
+"""Sums over the ranks of Lightning's process group, which are plain values without one."""
+
+import torch
+from torch import Tensor, distributed
+
+
+def world_size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def sum_over_ranks(value: Tensor) -> Tensor:
+    if world_size() > 1:
+        value = value.clone()
+        distributed.all_reduce(value)
+    return value
+
+
+def mean_over_ranks(value: Tensor) -> Tensor:
+    return sum_over_ranks(value) / world_size()
+
+
+def mean_of_others(values: Tensor) -> Tensor:
+    """For each instance of `values[batch, k]`, the `[batch, 1]` mean of all ranks' other instances.
+
+    It is 0 for an instance that is alone.
+    """
+    own = values.mean(-1, keepdim=True, dtype=torch.float64)
+    others = max(len(values) * world_size() - 1, 1)
+    return ((sum_over_ranks(own.sum()) - own) / others).to(values.dtype)

@@ -1,0 +1,25 @@
+"""One switch that sends an object's hot methods through `torch.compile`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def compilable(method: Method) -> Method:
+    """Run `method` as one static graph whenever its object's `compile_mode` is set."""
+
+    @functools.cache
+    def compiled(mode: str) -> Callable[..., Any]:
+        return torch.compile(method, mode=mode, dynamic=False)
+
+    @functools.wraps(method)
+    def dispatch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.compile_mode is None or torch.compiler.is_compiling():
+            return method(self, *args, **kwargs)
+        return compiled(self.compile_mode)(self, *args, **kwargs)
+
+    return cast(Method, dispatch)

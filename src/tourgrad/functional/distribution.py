@@ -1,0 +1,164 @@
+"""A distribution over sequences, and every way to decode it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tourgrad.functional.compiling import compilable
+from tourgrad.functional.noise import categorical, exponential_like
+
+State = tuple[Tensor, ...]
+"""Tensors of shape `[batch, k, ...]`: all that a model remembers of `k` prefixes."""
+
+
+class Sample(NamedTuple):
+    """`k` sequences for each instance, without gradients.
+
+    A search that finds fewer than `k` fills the rest with copies whose `log_prob` is `-inf`.
+    """
+
+    sequences: Tensor  # [batch, k, length]
+    log_prob: Tensor  # [batch, k]
+    threshold: Tensor | None = None  # [batch], from Stochastic Beam Search
+
+
+class Autoregressive(ABC):
+    """A batch of distributions over sequences of `length` tokens.
+
+    A model supplies `start`, `logits` and `advance`. It may also name the steps that leave no
+    choice in `forced`, and override `log_prob` with a faster way to score whole sequences.
+    Noise comes from torch's global generator, as in `torch.distributions`.
+    """
+
+    length: int
+    compile_mode: str | None = None
+
+    @abstractmethod
+    def start(self, k: int) -> State:
+        """The state of `k` empty prefixes."""
+
+    @abstractmethod
+    def logits(self, state: State, step: int) -> Tensor:
+        """`[batch, k, tokens]` logits of the next token, `-inf` where it is impossible."""
+
+    @abstractmethod
+    def advance(self, state: State, token: Tensor, step: int) -> State:
+        """The state after appending `token[batch, k]`."""
+
+    def forced(self, state: State, step: int) -> Tensor | None:
+        """The `[batch, k]` tokens of a step that leaves no choice, which saves its logits."""
+        return None
+
+    def step_log_probs(self, sequences: Tensor) -> Tensor:
+        """`[batch, k, length, tokens]` log-probabilities of each step along `sequences`."""
+        state, steps = self.start(sequences.shape[1]), []
+        for step, token in enumerate(sequences.unbind(-1)):
+            logits = self.logits(state, step)
+            if self.forced(state, step) is not None:
+                logits = torch.full(logits.shape, -math.inf, device=logits.device)
+                logits = logits.scatter(-1, token[..., None], 0)
+            steps.append(logits.log_softmax(-1))
+            state = self.advance(state, token, step)
+        return torch.stack(steps, 2)
+
+    def log_prob(self, sequences: Tensor) -> Tensor:
+        """Differentiable `[batch, k]` log-probabilities of `sequences[batch, k, length]`."""
+        return self.step_log_probs(sequences).gather(-1, sequences[..., None]).sum((-2, -1))
+
+    def greedy(self, k: int = 1) -> Sample:
+        """The likeliest token at each step. `k > 1` serves prefixes that are forced apart."""
+        return self._follow(k, _likeliest)
+
+    def sample(self, k: int) -> Sample:
+        """`k` independent samples."""
+        return self._follow(k, categorical)
+
+    def beam_search(self, k: int) -> Sample:
+        """The `k` sequences left by keeping the likeliest prefixes, likeliest first."""
+        return self._search(k, stochastic=False)
+
+    def stochastic_beam_search(self, k: int) -> Sample:
+        """An ordered sample of `k` sequences without replacement (Kool et al., 2019)."""
+        return self._search(k, stochastic=True)
+
+    @compilable
+    @torch.no_grad()
+    def _follow(self, k: int, choose: Callable[[Tensor], Tensor]) -> Sample:
+        state, tokens = self.start(k), []
+        chosen = [torch.ones(len(state[0]), k, 1, device=state[0].device)]
+        for step in range(self.length):
+            token = self.forced(state, step)
+            if token is None:
+                probs = self.logits(state, step).softmax(-1)
+                token = choose(probs)
+                chosen.append(probs.gather(-1, token[..., None]))
+            tokens.append(token)
+            state = self.advance(state, token, step)
+        return Sample(torch.stack(tokens, -1), torch.cat(chosen, -1).log().sum(-1))
+
+    @compilable
+    @torch.no_grad()
+    def _search(self, k: int, stochastic: bool) -> Sample:
+        state = self.start(k)
+        batch, device = len(state[0]), state[0].device
+        log_prob = torch.zeros(batch, k, 1, device=device)
+        log_prob[:, 1:] = -math.inf
+        # Beams of the lowest rank survive. A stochastic beam's rank is `exp(-G)`, for its perturbed
+        # log-probability G. The root's is a free draw: fixing it would bias the threshold.
+        rank = exponential_like(log_prob) - log_prob if stochastic else -log_prob
+        pruned = [torch.full((batch, 1), math.inf, device=device)]
+        offset = torch.arange(0, batch * k, k, device=device)[:, None]
+        sequences = torch.zeros(batch, k, self.length, dtype=torch.long, device=device)
+        for step in range(self.length):
+            token = self.forced(state, step)
+            if token is None:
+                logits = self.logits(state, step)
+                if stochastic:
+                    probs = logits.softmax(-1)
+                    ranks = _race(probs, log_prob, rank)
+                else:
+                    ranks = logits.log_softmax(-1).add_(log_prob).neg_()
+                tokens = ranks.shape[-1]
+                best, index = ranks.flatten(1).topk(min(k + 1, k * tokens), largest=False)
+                pruned.append(best[:, k:])
+                rank = best[:, :k, None]
+                # Empty beams follow the best one, so that the model sees only possible prefixes.
+                index = torch.where(best[:, :k] < math.inf, index[:, :k], index[:, :1])
+                parent, token = (index // tokens + offset).flatten(), index % tokens
+                if stochastic:
+                    chosen = probs.flatten(1).gather(1, index)[..., None]
+                    log_prob = chosen.log_().add_(_select(log_prob, parent))
+                else:
+                    log_prob = -rank
+                sequences = _select(sequences, parent)
+                state = tuple(_select(part, parent) for part in state)
+            sequences[..., step] = token
+            state = self.advance(state, token, step)
+        threshold = -torch.cat(pruned, 1).amin(1).log() if stochastic else None
+        return Sample(
+            sequences, log_prob.masked_fill(rank == math.inf, -math.inf)[..., 0], threshold
+        )
+
+
+def _likeliest(probs: Tensor) -> Tensor:
+    return probs.max(-1).indices
+
+
+def _select(beams: Tensor, parent: Tensor) -> Tensor:
+    return beams.flatten(0, 1).index_select(0, parent).view(beams.shape)
+
+
+def _race(probs: Tensor, log_prob: Tensor, rank: Tensor) -> Tensor:
+    """The ranks of a prefix's children, given that the lowest is the prefix's own `rank`.
+
+    `exp(-G)` is the time at which an exponential clock of rate `p` rings. The first child rings
+    with its parent; clocks have no memory, so the others keep their delays after it.
+    """
+    times = exponential_like(probs).div_(probs)
+    delays = times.sub_(times.amin(-1, keepdim=True))
+    # Capping 1 / p keeps 0 * inf away. It reorders only sequences of a probability below 1e-30.
+    return torch.addcmul(rank, delays, log_prob.clamp(min=-70).neg_().exp_())

@@ -1,0 +1,93 @@
+"""The network of "Attention, learn to solve routing problems!" (Kool et al., 2019)."""
+
+import dataclasses
+import math
+
+import torch
+from torch import Tensor, nn
+
+from tourgrad.policies.base import Policy
+from tourgrad.policies.decoder import Pointer, Rows, glimpse
+from tourgrad.policies.layers import BatchNormLayer, check_shape, split_heads
+from tourgrad.policies.linear import Linear, linear
+
+_LOGIT_CLIP = 10
+
+
+class AttentionModel(Policy):
+    """The published Attention Model, exactly so with the default arguments.
+
+    Args:
+        width: Of the embeddings.
+        heads: Of each attention.
+        layers: Of the encoder.
+        feed_forward: The hidden width of the encoder's feed-forward blocks.
+        canonical_frame: Centre, scale and turn each instance, and start from its farthest city.
+        fixed_start: Start from city 0 instead of choosing the first city.
+    """
+
+    def __init__(
+        self,
+        width: int = 128,
+        heads: int = 8,
+        layers: int = 3,
+        feed_forward: int = 512,
+        canonical_frame: bool = False,
+        fixed_start: bool = False,
+    ) -> None:
+        super().__init__(canonical_frame, fixed_start)
+        check_shape(width, heads, layers, feed_forward)
+        self.width, self.heads, self.layers, self.feed_forward = width, heads, layers, feed_forward
+        self.embed = Linear(2, width)
+        encoder = [BatchNormLayer(width, heads, feed_forward) for _ in range(layers)]
+        for layer in encoder:
+            bound = 1 / math.sqrt(width // heads)
+            nn.init.uniform_(layer.attention.qkv.weight, -bound, bound)
+        self.encoder = nn.Sequential(*encoder)
+        self.city_keys = Linear(width, 3 * width, bias=False)  # glimpse key, value and logit key
+        self.graph_query = Linear(width, width, bias=False)
+        self.step_query = Linear(2 * width, width, bias=False)  # of the first and the last city
+        self.glimpse_out = Linear(width, width, bias=False)
+        self.opener = nn.ParameterDict({"placeholder": torch.empty(2 * width).uniform_(-1, 1)})
+        self.opener.requires_grad_(not self.fixed_start)
+
+    def encode(self, coords: Tensor) -> Tensor:
+        return self.encoder(self.embed(coords))
+
+    def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[Pointer, Tensor | None]:
+        # The scales and the glimpse's output projection are folded into the weights.
+        key, value, logit_key = self.city_keys.weight.chunk(3)
+        first_query, last_query = self.step_query.weight.chunk(2, dim=1)
+        key = key / math.sqrt(self.width // self.heads)
+        logit_key = self.glimpse_out.weight.T @ logit_key / math.sqrt(self.width)
+        keys, values, logit_keys, firsts, lasts = (
+            linear(embeddings, weight.contiguous())
+            for weight in (key, value, logit_key, first_query, last_query)
+        )
+        keys, values = (split_heads(x, self.heads).contiguous() for x in (keys, values))
+        graph = self.graph_query(embeddings.mean(1, keepdim=True))
+        scores = split_heads(graph + lasts, self.heads) @ keys.mT
+        pointer = _AttentionPointer(scores, keys, values, logit_keys.mT.contiguous(), firsts)
+        if self.fixed_start:
+            return pointer, None
+        opening = split_heads(graph + self.step_query(self.opener.placeholder), self.heads)
+        return pointer, pointer.point((opening @ keys.mT)[:, :, None])[:, 0]
+
+
+@dataclasses.dataclass
+class _AttentionPointer(Pointer):
+    keys: Tensor  # [batch, heads, n, width / heads]
+    values: Tensor  # likewise
+    logit_keys: Tensor  # [batch, width, n]
+    first_queries: Tensor  # [batch, n, width]
+
+    def context(self, first: Tensor) -> Tensor:
+        queries = self.first_queries.take_along_dim(first[..., None], 1)
+        return (split_heads(queries, self.keys.shape[1]) @ self.keys.mT).transpose(1, 2)
+
+    def logits(self, rows: Rows, context: Tensor, mask: Tensor) -> Tensor:
+        scores = (rows(self.scores) + context.transpose(1, 2)[:, :, :, None]).add_(mask[:, None])
+        return self.point(scores).view_as(mask) + mask
+
+    def point(self, scores: Tensor) -> Tensor:
+        return _LOGIT_CLIP * (glimpse(scores, self.values) @ self.logit_keys).tanh()

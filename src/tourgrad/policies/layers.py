@@ -1,0 +1,82 @@
+"""The Transformer layers of the encoders."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tourgrad.policies.linear import Linear
+
+
+def check_shape(width: int, heads: int, layers: int, feed_forward: int) -> None:
+    if min(width, heads, layers, feed_forward) < 1 or width % (2 * heads):
+        raise ValueError(
+            "width, heads, layers and feed_forward must be positive, and width a multiple of "
+            f"2 * heads, not {width}, {heads}, {layers} and {feed_forward}"
+        )
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """`[batch, n, width]` to `[batch, heads, n, width / heads]`."""
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+class SelfAttention(nn.Module):
+    """Multi-head attention among the cities.
+
+    `rotation[batch, n, width / 2]` holds unit complex numbers. Turning queries, keys and values by
+    their city's, and the result back by the reader's, makes attention see relative positions.
+    """
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = Linear(width, 3 * width, bias=False)
+        self.out = Linear(width, width, bias=False)
+
+    def forward(
+        self, x: Tensor, bias: Tensor | None = None, rotation: Tensor | None = None
+    ) -> Tensor:
+        qkv = self.qkv(x).unflatten(-1, (3, -1))
+        if rotation is not None:
+            qkv = _rotate(qkv, rotation[:, :, None])
+        query, key, value = (split_heads(part, self.heads) for part in qkv.unbind(2))
+        mixed = functional.scaled_dot_product_attention(query, key, value, bias)
+        mixed = mixed.transpose(1, 2).flatten(2)
+        return self.out(mixed if rotation is None else _rotate(mixed, rotation.conj()))
+
+
+def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
+    pairs = torch.view_as_complex(x.to(rotation.real.dtype).unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * rotation).flatten(-2)
+
+
+class _Layer(nn.Module):
+    def __init__(self, width: int, heads: int, feed_forward: int, norm: type[nn.Module]) -> None:
+        super().__init__()
+        self.attention = SelfAttention(width, heads)
+        self.feed_forward = nn.Sequential(
+            Linear(width, feed_forward, relu=True), Linear(feed_forward, width)
+        )
+        self.norms = nn.ModuleList([norm(width), norm(width)])
+
+
+class BatchNormLayer(_Layer):
+    """The Attention Model's layer, with batch normalisation after each residual."""
+
+    def __init__(self, width: int, heads: int, feed_forward: int) -> None:
+        super().__init__(width, heads, feed_forward, nn.BatchNorm1d)
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = self.norms[0]((x + self.attention(x)).flatten(0, 1))
+        return self.norms[1](rows + self.feed_forward(rows)).view_as(x)
+
+
+class PreNormLayer(_Layer):
+    """A layer that normalises each city by itself, before each branch."""
+
+    def __init__(self, width: int, heads: int, feed_forward: int) -> None:
+        super().__init__(width, heads, feed_forward, nn.LayerNorm)
+
+    def forward(self, x: Tensor, bias: Tensor | None, rotation: Tensor | None) -> Tensor:
+        x = x + self.attention(self.norms[0](x), bias, rotation)
+        return x + self.feed_forward(self.norms[1](x))

@@ -1,0 +1,147 @@
+"""Finding good tours with a trained policy, in bounded memory."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tourgrad.policies.base import Policy
+from tourgrad.policies.decoder import TourDistribution
+from tourgrad.system import track
+from tourgrad.tsp.costs import Cost
+from tourgrad.tsp.instances import Batch, Instance, group
+from tourgrad.tsp.metrics import tour_edges
+
+Decode = Literal["greedy", "sample", "beam", "stochastic_beam"]
+
+MAX_BEAM_CITIES = 5_000_000  # a beam's width times the number of cities
+MAX_SYMMETRIES = 64
+
+_CITIES_PER_CHUNK = 1 << 18  # tours decoded at once, times their length
+_PAIRS_PER_CHUNK = 1 << 20  # instances encoded at once, times their pairs of cities
+_GPU_FACTOR = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The best tour found for an instance."""
+
+    instance: Instance
+    rows: NDArray[np.intp]  # the tour, as rows of `instance.coords`
+    length: float  # in the instance's own units and metric
+
+    @property
+    def tour(self) -> list[int | str]:
+        """The tour by the instance's own ids."""
+        ids, rows = self.instance.ids, self.rows.tolist()
+        return rows if ids is None else [ids[row] for row in rows]
+
+
+@dataclass(frozen=True)
+class Search:
+    """How to decode. The cheapest of all tours found wins.
+
+    Args:
+        decode: `greedy` follows one trajectory; the others find `width` tours.
+        width: Tours for each view. If unset: 128, and fewer above 200 cities.
+        symmetries: Symmetric views of each instance to search. If unset: 1 for `greedy`, else 8,
+            and fewer above 400 cities.
+        seed: Of the noise in `sample` and `stochastic_beam`.
+    """
+
+    decode: Decode = "beam"
+    width: int | None = None
+    symmetries: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.decode not in get_args(Decode):
+            raise ValueError(f"decode must be one of {get_args(Decode)}, not {self.decode!r}")
+        if self.width is not None and self.width < 1:
+            raise ValueError(f"width must be at least 1, not {self.width}")
+        if self.decode == "greedy" and self.width not in (None, 1):
+            raise ValueError("greedy decoding finds one tour: a width needs another decode")
+        if self.symmetries is not None and not 1 <= self.symmetries <= MAX_SYMMETRIES:
+            raise ValueError(f"symmetries must be 1 to {MAX_SYMMETRIES}, not {self.symmetries}")
+
+    def solve(
+        self, policy: Policy, instances: Sequence[Instance], cost: Cost | None = None
+    ) -> list[Solution]:
+        """Solve instances of any sizes and metrics, and return the solutions in their order."""
+        chunks = [
+            (positions[rows], batch.select(rows))
+            for positions, batch in group(instances)
+            for rows in self._chunks(policy, batch)
+        ]
+        solutions = {}
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+            torch.manual_seed(self.seed)
+            for positions, batch in track(chunks, "Solving"):
+                tours = self.best_tours(policy, batch, cost).cpu()
+                lengths = tour_edges(batch.coords, tours[:, None], batch.metric).sum((1, 2))
+                for at, rows, length in zip(
+                    positions, tours.numpy(), lengths.tolist(), strict=True
+                ):
+                    solutions[at] = Solution(instances[at], rows, length)
+        return [solutions[position] for position in range(len(instances))]
+
+    def best_tours(self, policy: Policy, batch: Batch, cost: Cost | None = None) -> Tensor:
+        """The `[batch, n]` cheapest tours found, on the policy's device."""
+        device = next(policy.parameters()).device
+        with policy.evaluating():
+            parts = (batch.select(rows) for rows in self._chunks(policy, batch))
+            parts = (part._replace(coords=part.coords.to(device)) for part in parts)
+            return torch.cat([self._best(policy, part, cost or Cost()) for part in parts])
+
+    def _effort(self, policy: Policy, cities: int) -> tuple[int, int]:
+        """The width and the number of views, with defaults that keep large instances quick."""
+        greedy = self.decode == "greedy"
+        width = self.width or (1 if greedy else max(int(128 * min(200 / cities, 1) ** 1.5), 1))
+        views = self.symmetries or (1 if greedy else max(int(8 * min(400 / cities, 1)), 1))
+        if "beam" in self.decode and width * cities > MAX_BEAM_CITIES:
+            raise ValueError(
+                f"a beam on {cities} cities is at most {MAX_BEAM_CITIES // cities} wide"
+            )
+        return width, min(views, 2 * cities if policy.canonical_frame else 8)
+
+    def _chunks(self, policy: Policy, batch: Batch) -> list[slice]:
+        cities = batch.num_cities
+        width, _ = self._effort(policy, cities)
+        size = min(_CITIES_PER_CHUNK / (width * cities), _PAIRS_PER_CHUNK / max(cities, 64) ** 2)
+        size = max(int(size * (1 if next(policy.parameters()).is_cpu else _GPU_FACTOR)), 1)
+        return [slice(start, start + size) for start in range(0, len(batch.coords), size)]
+
+    def _best(self, policy: Policy, batch: Batch, cost: Cost) -> Tensor:
+        width, views = self._effort(policy, batch.num_cities)
+        planar = batch.planar
+        rounds = itertools.chain.from_iterable(
+            self._decode(policy(planar, view), width) for view in range(views)
+        )
+        best = next(rounds)
+        for tours in itertools.chain(rounds, [best[:, :0]]):
+            tours = torch.cat([best, tours], 1)
+            if tours.shape[1] > 1:
+                best = tours.take_along_dim(cost(batch, tours).argmin(1)[:, None, None], 1)
+        return best[:, 0]
+
+    def _decode(self, distribution: TourDistribution, width: int) -> Iterator[Tensor]:
+        if self.decode == "greedy":
+            yield distribution.greedy().sequences
+        elif self.decode == "beam":
+            yield distribution.beam_search(width).sequences
+        elif self.decode == "stochastic_beam":
+            yield distribution.stochastic_beam_search(width).sequences
+        else:
+            most = math.ceil(_CITIES_PER_CHUNK / distribution.length)
+            for done in range(0, width, most):
+                yield distribution.sample(min(most, width - done)).sequences
+
+
+def greedy_tours(policy: Policy, batch: Batch) -> Tensor:
+    return Search("greedy").best_tours(policy, batch)

@@ -1,0 +1,21 @@
+"""The scale of the entropy bonus, which lets one setting suit any size and any cost."""
+
+import torch
+from torch import Tensor
+
+from tourgrad.estimators.ranks import mean_over_ranks
+from tourgrad.tsp.costs import Cost
+from tourgrad.tsp.instances import Batch
+
+_PROBES = 32
+
+
+def entropy_scale(cost: Cost, batch: Batch) -> Tensor:
+    """The standard deviation of the cost over random tours, for each city.
+
+    It has the cost's units, ignores its offset, and depends on neither policy nor estimator.
+    """
+    count, cities, _ = batch.coords.shape
+    tours = torch.rand(_PROBES, cities, generator=torch.Generator().manual_seed(0)).argsort()
+    tours = tours.to(batch.coords.device, non_blocking=True).expand(count, -1, -1)
+    return mean_over_ranks(cost(batch, tours).std(-1).mean()).float() / cities

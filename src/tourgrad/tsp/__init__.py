@@ -1,0 +1,1 @@
+"""The problem: instances, edge metrics, costs, proved optima and file formats."""

@@ -1,0 +1,104 @@
+"""Instances: alone as users bring them, in batches, and at random."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tourgrad.tsp.metrics import EUCLIDEAN, planar
+
+Layout = Literal["uniform", "clustered", "mixed"]
+Split = Literal["val", "test"]
+
+MAX_CITIES = 5_000
+STANDARD_SEEDS = {"val": 4321, "test": 1234}
+
+_MAX_CLUSTERS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """One instance, in its file's own units and ids."""
+
+    name: str
+    coords: NDArray[np.float64]  # [n, 2]
+    metric: str = EUCLIDEAN
+    ids: Sequence[int | str] | None = None  # None stands for the 0-based rows
+    reference_tour: NDArray[np.intp] | None = None  # rows, if the file holds a tour
+
+
+class Batch(NamedTuple):
+    """Instances of one size and metric."""
+
+    coords: Tensor  # [batch, n, 2]
+    metric: str = EUCLIDEAN
+    optimum: Tensor | None = None  # [batch], the proved shortest tour lengths
+
+    @property
+    def num_cities(self) -> int:
+        return self.coords.shape[1]
+
+    @property
+    def planar(self) -> Tensor:
+        """The coordinates to give a policy."""
+        return planar(self.coords, self.metric)
+
+    def select(self, rows: slice | Tensor) -> "Batch":
+        optimum = None if self.optimum is None else self.optimum[rows]
+        return Batch(self.coords[rows], self.metric, optimum)
+
+
+def group(instances: Sequence[Instance]) -> list[tuple[list[int], Batch]]:
+    """Batch instances of equal size and metric, each batch with its instances' positions."""
+    positions = defaultdict(list)
+    for position, instance in enumerate(instances):
+        positions[len(instance.coords), instance.metric].append(position)
+    return [
+        (rows, Batch(torch.from_numpy(np.stack([instances[row].coords for row in rows])), metric))
+        for (_, metric), rows in positions.items()
+    ]
+
+
+def standard_set(split: Split, num_cities: int, count: int) -> Tensor:
+    """The first `count` instances of the validation or test set of Kool et al. (2019)."""
+    generator = np.random.RandomState(STANDARD_SEEDS[split])
+    return torch.from_numpy(generator.uniform(size=(count, num_cities, 2)))
+
+
+def random_numbers(key: list[int], first: int, count: int, blocks: int) -> Tensor:
+    """Rows `first` to `first + count` of an endless `[rows, blocks, 4]` table of uniform numbers.
+
+    The generator is counter-based, so a row is the same however the table is cut into batches.
+    """
+    philox = np.random.Philox(key=np.array(key, dtype=np.uint64), counter=first * blocks)
+    return torch.from_numpy(np.random.Generator(philox).random((count, blocks, 4)))
+
+
+def random_instances(
+    key: int, first: int, count: int, num_cities: int, layout: Layout = "uniform"
+) -> Tensor:
+    """Instances `first` to `first + count` of the stream `key`, as float32 `[count, n, 2]`."""
+    blocks = -(-num_cities // 2) if layout == "uniform" else num_cities + _MAX_CLUSTERS
+    numbers = random_numbers([key, num_cities], first, count, blocks)
+    if layout == "uniform":
+        return numbers.view(count, -1, 2)[:, :num_cities].float()
+    cities, clusters = numbers.split([num_cities, _MAX_CLUSTERS], 1)
+    clustered = _clustered(cities, clusters)
+    if layout == "mixed":
+        clustered = torch.where(clusters[:, 1:2, 3:] < 0.75, cities[..., :2], clustered)
+    return clustered.float()
+
+
+def _clustered(cities: Tensor, clusters: Tensor) -> Tensor:
+    """Turn uniform numbers into 2 to 8 Gaussian clusters, of deviations from 0.03 to 0.15."""
+    used = (2 + clusters[:, :1, 3:] * (_MAX_CLUSTERS - 1)).floor()
+    own = clusters.take_along_dim((cities[..., 2:3] * used).long(), 1)
+    normal = torch.special.ndtri(cities[..., :2].clamp(min=1e-12))
+    points = own[..., :2] + 0.03 * 5 ** own[..., 2:3] * normal
+    points -= points.amin(1, keepdim=True)
+    return points / points.amax((1, 2), keepdim=True)
