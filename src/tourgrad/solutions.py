@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from tourgrad.policies.search import Solution
-from tourgrad.system import spreadsheet_text, write_atomically
+from tourgrad.output import save_figure, spreadsheet_text, write_atomically
 from tourgrad.tsp.formats import tsplib
 from tourgrad.tsp.metrics import GREAT_CIRCLE, tour_edges
 
@@ -109,6 +109,4 @@ def plot(path: Path, solutions: Sequence[Solution]) -> None:
         drawn[0].instance.metric,
         inches=7 if len(drawn) == 1 else 3,
     )
-    picture = io.BytesIO()
-    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=150, bbox_inches="tight")
-    write_atomically(path, picture.getvalue())
+    save_figure(figure, path)

@@ -11,7 +11,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, help="a .npy file for the lengths")
     options = parser.parse_args(arguments)
 
-    from tourgrad.system import check_outputs
+    from tourgrad.output import check_outputs
     from tourgrad.tsp.instances import Batch, standard_set
     from tourgrad.tsp.optima import prove_optima, save_optima, shipped_optima
 

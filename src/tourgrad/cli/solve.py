@@ -5,8 +5,7 @@ import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-_OUT_SUFFIXES = (".tour", ".csv", ".jsonl")
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+from tourgrad.output import FIGURE_SUFFIXES, check_outputs, check_suffix
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -51,12 +50,9 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def _check(options: Namespace) -> None:
-    from tourgrad.system import check_outputs
-
     inputs = [options.file, options.checkpoint, options.reference]
     check_outputs([options.out, options.plot], inputs)
-    for path, suffixes in [(options.out, _OUT_SUFFIXES), (options.plot, _PLOT_SUFFIXES)]:
-        if path and path.suffix.lower() not in suffixes:
-            raise ValueError(f"{path} must end in one of {', '.join(suffixes)}")
+    check_suffix(options.out, (".tour", ".csv", ".jsonl"))
+    check_suffix(options.plot, FIGURE_SUFFIXES)
     if options.optimum is not None and not 0 < options.optimum < math.inf:
         raise ValueError(f"--optimum must be a positive length, not {options.optimum}")

@@ -26,7 +26,7 @@ from tourgrad.training.preemption import Preempted
 from tourgrad.training.progress_bar import RunProgress, describe_results
 from tourgrad.training.run_directory import Length, RunDirectory, slurm_job
 
-DEFAULT_STEPS = 4000
+DEFAULT_STEPS = 2500
 
 _log = logging.getLogger(__name__)
 _SOURCES = ["ckpt_path", "init_weights", "run_dir"]

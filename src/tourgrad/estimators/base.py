@@ -7,7 +7,7 @@ import torch
 from pytorch_lightning import Callback
 from torch import Tensor, nn
 
-from tourgrad.functional import Sample, surrogate_loss
+from tourgrad.functional import Sample
 from tourgrad.policies import Policy, TourDistribution
 from tourgrad.tsp.costs import Cost
 from tourgrad.tsp.instances import Batch
@@ -36,6 +36,10 @@ class Draw:
     def __post_init__(self) -> None:
         self.cost = self.raw_cost + self.objective.alpha * self.log_prob.nan_to_num(neginf=0)
 
+    @property
+    def is_empty(self) -> Tensor:
+        return self.log_prob == -math.inf
+
 
 class Estimator(Callback):
     """A gradient strategy. A new one overrides `coefficients`, and perhaps `sample`.
@@ -47,7 +51,7 @@ class Estimator(Callback):
     min_k = 1
     max_k = math.inf
 
-    def __init__(self, k: int = 8) -> None:
+    def __init__(self, k: int = 16) -> None:
         name = type(self).__name__
         if k < self.min_k:
             raise ValueError(f"{name} needs k >= {self.min_k}, not k = {k}")
@@ -73,7 +77,7 @@ class Estimator(Callback):
                 f"{type(self).__name__}.coefficients returned shape {tuple(coefficients.shape)}, "
                 f"not [batch, k] = {tuple(draw.cost.shape)}"
             )
-        return surrogate_loss(coefficients, distribution.log_prob(draw.tours))
+        return distribution.surrogate_loss(draw.tours, coefficients.masked_fill(draw.is_empty, 0))
 
     def weights(self, draw: Draw) -> Tensor:
         """`[batch, k]` weights that turn the draw into the mean over the policy, for metrics."""

@@ -6,7 +6,12 @@ from torch import Tensor
 from tourgrad import functional
 from tourgrad.estimators.base import Draw, Estimator
 from tourgrad.functional import Sample
-from tourgrad.functional.coefficients import MAX_UNORDERED_SET, Variant, log_importance_weights
+from tourgrad.functional.coefficients import (
+    MAX_UNORDERED_SET,
+    Variant,
+    check_variant,
+    log_importance_weights,
+)
 from tourgrad.policies import Policy, TourDistribution
 
 
@@ -87,7 +92,8 @@ class WithoutReplacement(_DistinctSamples):
             lower variance.
     """
 
-    def __init__(self, k: int = 8, variant: Variant = "normalized") -> None:
+    def __init__(self, k: int = 16, variant: Variant = "normalized") -> None:
+        check_variant(variant)
         self.min_k = 1 if variant == "plain" else 2
         super().__init__(k)
         self.variant = variant

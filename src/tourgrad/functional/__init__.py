@@ -4,7 +4,6 @@ from tourgrad.functional.coefficients import (
     leave_one_out,
     reinforce,
     sample_mean,
-    surrogate_loss,
     unordered_set,
     without_replacement,
 )
@@ -19,7 +18,6 @@ __all__ = [
     "reinforce",
     "sample_mean",
     "straight_through",
-    "surrogate_loss",
     "unordered_set",
     "without_replacement",
 ]

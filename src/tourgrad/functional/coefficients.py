@@ -16,11 +16,6 @@ Variant = Literal["plain", "baseline", "normalized"]
 MAX_UNORDERED_SET = 64
 
 
-def surrogate_loss(coefficients: Tensor, log_prob: Tensor) -> Tensor:
-    """Return the scalar whose gradient is the estimate, averaged over the batch."""
-    return (coefficients.detach() * log_prob.masked_fill(coefficients == 0, 0)).sum(-1).mean()
-
-
 def reinforce(cost: Tensor, baseline: Tensor | float = 0.0) -> Tensor:
     """`(f_i - b) / k` (Williams, 1992): unbiased if `b` does not depend on the samples."""
     return (cost - baseline) / cost.shape[-1]
@@ -58,8 +53,7 @@ def without_replacement(
     - `baseline`: `w_i (f_i (1 - p_i + w_i) - B)`, unbiased;
     - `normalized`: `w_i / (W - w_i + p_i) (f_i - B / W)`, slightly biased, of low variance.
     """
-    if variant not in get_args(Variant):
-        raise ValueError(f"variant must be one of {get_args(Variant)}, not {variant!r}")
+    check_variant(variant)
     f, log_p = cost.double(), log_prob.double()
     log_w = log_importance_weights(log_p, threshold.double())
     w, p = log_w.exp(), log_p.exp()
@@ -109,6 +103,11 @@ def _log_inclusion(log_prob: Tensor, threshold: Tensor) -> Tensor:
     # Outside these bounds q is exp(margin) or 1 to the last bit.
     bounded = margin.clamp(-40, 4)
     return (-(-bounded.exp()).expm1()).log() + (margin + 40).clamp(max=0)
+
+
+def check_variant(variant: str) -> None:
+    if variant not in get_args(Variant):
+        raise ValueError(f"variant must be one of {get_args(Variant)}, not {variant!r}")
 
 
 def _require_two_samples(cost: Tensor) -> None:

@@ -69,6 +69,10 @@ class Autoregressive(ABC):
         """Differentiable `[batch, k]` log-probabilities of `sequences[batch, k, length]`."""
         return self.step_log_probs(sequences).gather(-1, sequences[..., None]).sum((-2, -1))
 
+    def surrogate_loss(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
+        """The batch's mean of `sum_i c_i log p(y_i)`, whose gradient is an estimator's estimate."""
+        return (coefficients.detach() * self.log_prob(sequences)).sum(-1).mean()
+
     def greedy(self, k: int = 1) -> Sample:
         """The likeliest token at each step. `k > 1` serves prefixes that are forced apart."""
         return self._follow(k, _likeliest)

@@ -59,7 +59,7 @@ class AttentionModel(Policy):
         key, value, logit_key = self.city_keys.weight.chunk(3)
         first_query, last_query = self.step_query.weight.chunk(2, dim=1)
         key = key / math.sqrt(self.width // self.heads)
-        logit_key = self.glimpse_out.weight.T @ logit_key / math.sqrt(self.width)
+        logit_key = self.glimpse_out.weight.T @ logit_key * (2 / math.sqrt(self.width))
         keys, values, logit_keys, firsts, lasts = (
             linear(embeddings, weight.contiguous())
             for weight in (key, value, logit_key, first_query, last_query)
@@ -67,7 +67,7 @@ class AttentionModel(Policy):
         keys, values = (split_heads(x, self.heads).contiguous() for x in (keys, values))
         graph = self.graph_query(embeddings.mean(1, keepdim=True))
         scores = split_heads(graph + lasts, self.heads) @ keys.mT
-        pointer = _AttentionPointer(scores, keys, values, logit_keys.mT.contiguous(), firsts)
+        pointer = _AttentionPointer(scores, keys, values, logit_keys, firsts)
         if self.fixed_start:
             return pointer, None
         opening = split_heads(graph + self.step_query(self.opener.placeholder), self.heads)
@@ -78,7 +78,7 @@ class AttentionModel(Policy):
 class _AttentionPointer(Pointer):
     keys: Tensor  # [batch, heads, n, width / heads]
     values: Tensor  # likewise
-    logit_keys: Tensor  # [batch, width, n]
+    logit_keys: Tensor  # [batch, n, width], doubled
     first_queries: Tensor  # [batch, n, width]
 
     def context(self, first: Tensor) -> Tensor:
@@ -90,4 +90,6 @@ class _AttentionPointer(Pointer):
         return self.point(scores).view_as(mask) + mask
 
     def point(self, scores: Tensor) -> Tensor:
-        return _LOGIT_CLIP * (glimpse(scores, self.values) @ self.logit_keys).tanh()
+        # Up to a constant, tanh x is 2 sigmoid 2x, which is far quicker on the CPU.
+        doubled = glimpse(scores, self.values) @ self.logit_keys.mT
+        return 2 * _LOGIT_CLIP * doubled.sigmoid()

@@ -11,7 +11,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ from tourgrad.functional.distribution import Autoregressive, State
 Rows = Callable[[Tensor], Tensor]
 """Turns a table `[batch, heads, last city, n]` into the steps' `[batch, heads, k, steps, n]`."""
 
-_SCORES_PER_CHUNK = 1 << 21  # on the CPU, small enough for the cache and for reused memory
+_SCORES_PER_CHUNK = 1 << 20
 
 
 @dataclasses.dataclass
@@ -39,9 +39,8 @@ class Pointer(ABC):
     def logits(self, rows: Rows, context: Tensor, mask: Tensor) -> Tensor:
         """The logits of some steps, shaped like the additive `mask[batch, k, steps, n]`."""
 
-    def split(self, size: int) -> list[Self]:
-        fields = [getattr(self, field.name).split(size) for field in dataclasses.fields(self)]
-        return [type(self)(*parts) for parts in zip(*fields, strict=True)]
+    def tensors(self) -> list[Tensor]:
+        return [getattr(self, field.name) for field in dataclasses.fields(self)]
 
 
 class TourDistribution(Autoregressive):
@@ -96,16 +95,41 @@ class TourDistribution(Autoregressive):
 
     @compilable
     def log_prob(self, sequences: Tensor) -> Tensor:
-        place = sequences.argsort(-1)
-        successor = sequences.gather(-1, (place + 1).clamp(max=self.length - 1))
-        steps = self._score(sequences, place, successor).sum((-2, -1))
-        return steps + self._opening_log_probs(sequences).gather(-1, sequences[..., :1])[..., 0]
+        later = self._later_log_prob(self.pointer, self._context(sequences[..., 0]), sequences)
+        return self._opening_log_prob(sequences) + later
 
     @compilable
     def step_log_probs(self, sequences: Tensor) -> Tensor:
-        by_city = self._score(sequences, sequences.argsort(-1))
+        context = self._context(sequences[..., 0])
+        by_city = self._score(self.pointer, context, sequences.argsort(-1))
         later = by_city.take_along_dim(sequences[..., :-1, None], 2)
         return torch.cat([self._opening_log_probs(sequences)[:, :, None], later], 2)
+
+    def surrogate_loss(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
+        """On the CPU, differentiates each chunk of tours while it is in the cache, and keeps none."""
+        per_tour = self.pointer.scores[0].numel()
+        count, k, _ = sequences.shape
+        is_small = count * k * per_tour <= _SCORES_PER_CHUNK
+        if is_small or not sequences.is_cpu or self.compile_mode or not torch.is_grad_enabled():
+            return super().surrogate_loss(sequences, coefficients)
+        weights = coefficients.detach() / count
+        inputs = [*self.pointer.tensors(), self._context(sequences[..., 0])]
+        grads = [torch.zeros_like(tensor) for tensor in inputs]
+        loss = (weights * self._opening_log_prob(sequences)).sum()
+        tours_at_once = max(_SCORES_PER_CHUNK // per_tour, 1)
+        for instances in _slices(count, max(tours_at_once // k, 1)):
+            *tables, contexts = leaves = [x[instances].detach().requires_grad_() for x in inputs]
+            for tours in _slices(k, tours_at_once):
+                log_prob = self._later_log_prob(
+                    type(self.pointer)(*tables), contexts[:, tours], sequences[instances, tours]
+                )
+                part = (weights[instances, tours] * log_prob).sum()
+                part.backward()
+                loss = loss + part.detach()
+            for grad, leaf in zip(grads, leaves, strict=True):
+                if leaf.grad is not None:
+                    grad[instances] = leaf.grad
+        return _WithGradients.apply(loss, grads, *inputs)
 
     def _full_precision(self) -> AbstractContextManager[object]:
         """Mixed precision stays out, so that sampling and scoring see the same distribution."""
@@ -119,30 +143,46 @@ class TourDistribution(Autoregressive):
     def _opening_log_probs(self, tours: Tensor) -> Tensor:
         if self.opening.is_floating_point():
             return self.opening.log_softmax(-1)[:, None].expand(tours.shape)
-        return self.pointer.scores.new_full(tours.shape, -math.inf).scatter(-1, tours[..., :1], 0)
+        first = self.opening.expand(tours.shape[:2])[..., None]
+        return self.pointer.scores.new_full(tours.shape, -math.inf).scatter(-1, first, 0)
 
-    def _score(self, tours: Tensor, place: Tensor, chosen: Tensor | None = None) -> Tensor:
-        """`[batch, k, city, n]` log-probabilities of the step that leaves each city, or of `chosen`.
+    def _opening_log_prob(self, tours: Tensor) -> Tensor:
+        return self._opening_log_probs(tours).gather(-1, tours[..., :1])[..., 0]
 
-        Each city is the last one exactly once. Taken in the order of the cities, not of the tour,
-        the steps read every table as it stands, and nothing needs to be gathered.
+    def _later_log_prob(self, pointer: Pointer, context: Tensor, tours: Tensor) -> Tensor:
+        place = tours.argsort(-1)
+        successor = tours.gather(-1, (place + 1).clamp(max=self.length - 1))
+        return self._score(pointer, context, place).gather(-1, successor[..., None]).sum((-2, -1))
+
+    def _score(self, pointer: Pointer, context: Tensor, place: Tensor) -> Tensor:
+        """`[batch, k, city, n]` log-probabilities of the step that leaves each city.
+
+        `place` is each city's position in its tour. Each city is the last one exactly once, so in
+        the order of the cities the steps read every table as it stands, and nothing is gathered.
         """
-        size = len(tours)
-        if tours.is_cpu and not torch.compiler.is_compiling():
-            size = max(_SCORES_PER_CHUNK // (self.pointer.scores[0].numel() * tours.shape[1]), 1)
-        contexts = self._context(tours[..., 0]).split(size)
-        places = place.to(self.pointer.scores.dtype).split(size)
-        parts = []
-        for i, pointer in enumerate(self.pointer.split(size)):
-            # The final city may only stay where it is, which has probability 1.
-            earliest = (places[i] + 1).clamp(max=self.length - 1)
-            mask = (places[i][..., None, :] - earliest[..., None]).clamp_(max=0).mul_(1e30)
-            with self._full_precision():
-                log_probs = pointer.logits(_all_rows, contexts[i], mask).log_softmax(-1)
-            if chosen is not None:
-                log_probs = log_probs.gather(-1, chosen[i * size : (i + 1) * size, ..., None])
-            parts.append(log_probs)
-        return torch.cat(parts)
+        place = place.to(pointer.scores.dtype)
+        # The final city may only stay where it is, which has probability 1.
+        earliest = (place + 1).clamp(max=self.length - 1)
+        mask = (place[..., None, :] - earliest[..., None]).clamp_(max=0).mul_(1e30)
+        with self._full_precision():
+            return pointer.logits(_all_rows, context, mask).log_softmax(-1)
+
+
+class _WithGradients(torch.autograd.Function):
+    """Adds known gradients, with respect to `inputs`, to those that `loss` has of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, loss: Tensor, grads: list[Tensor], *inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(*grads)
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return scale, None, *(grad * scale for grad in ctx.saved_tensors)
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 _all_rows = functools.partial(torch.unsqueeze, dim=2)

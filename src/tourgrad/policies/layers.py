@@ -1,10 +1,14 @@
 """The Transformer layers of the encoders."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from tourgrad.policies.linear import Linear
+
+_FEW_CITIES = 32  # up to here, plain products beat the CPU's fused attention
 
 
 def check_shape(width: int, heads: int, layers: int, feed_forward: int) -> None:
@@ -40,9 +44,15 @@ class SelfAttention(nn.Module):
         if rotation is not None:
             qkv = _rotate(qkv, rotation[:, :, None])
         query, key, value = (split_heads(part, self.heads) for part in qkv.unbind(2))
-        mixed = functional.scaled_dot_product_attention(query, key, value, bias)
-        mixed = mixed.transpose(1, 2).flatten(2)
+        mixed = _attend(query, key, value, bias).transpose(1, 2).flatten(2)
         return self.out(mixed if rotation is None else _rotate(mixed, rotation.conj()))
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    if not query.is_cpu or query.shape[2] > _FEW_CITIES:
+        return functional.scaled_dot_product_attention(query, key, value, bias)
+    scores = query.contiguous() @ key.contiguous().mT / math.sqrt(query.shape[-1])
+    return (scores if bias is None else scores + bias).softmax(-1) @ value
 
 
 def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
@@ -55,7 +65,7 @@ class _Layer(nn.Module):
         super().__init__()
         self.attention = SelfAttention(width, heads)
         self.feed_forward = nn.Sequential(
-            Linear(width, feed_forward, relu=True), Linear(feed_forward, width)
+            Linear(width, feed_forward), nn.ReLU(), Linear(feed_forward, width)
         )
         self.norms = nn.ModuleList([norm(width), norm(width)])
 

@@ -19,7 +19,7 @@ _RENAMED = {
 _RENAMED_IN_LAYER = {
     "1.normalizer": "norms.0",
     "2.module.0": "feed_forward.0",
-    "2.module.2": "feed_forward.1",
+    "2.module.2": "feed_forward.2",
     "3.normalizer": "norms.1",
 }
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tourgrad.policies.base import Policy
 from tourgrad.policies.decoder import TourDistribution
-from tourgrad.system import track
+from tourgrad.output import track
 from tourgrad.tsp.costs import Cost
 from tourgrad.tsp.instances import Batch, Instance, group
 from tourgrad.tsp.metrics import tour_edges

@@ -15,7 +15,7 @@ import torch
 
 from tourgrad import __version__, policies
 from tourgrad.policies import Policy
-from tourgrad.system import write_atomically
+from tourgrad.output import write_atomically
 from tourgrad.tsp.costs import import_path
 
 FORMAT = 1

@@ -7,7 +7,7 @@ from typing import Any
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
-from tourgrad.system import remove_partial_writes
+from tourgrad.output import remove_partial_writes
 from tourgrad.training.checkpoint import KEY, PathLike, read_checkpoint
 from tourgrad.training.monitor import tensorboard_writers
 from tourgrad.training.preemption import Preempted, Watch

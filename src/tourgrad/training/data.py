@@ -56,8 +56,8 @@ class TSPDataModule(LightningDataModule):
         self,
         num_cities: int | tuple[int, int] = 20,
         grow_from: int | None = None,
-        batch_size: int = 32,
-        steps_per_epoch: int = 500,
+        batch_size: int = 64,
+        steps_per_epoch: int = 250,
         layout: Layout = "uniform",
         val_size: int | None = None,
         test_size: int | None = None,
@@ -90,6 +90,10 @@ class TSPDataModule(LightningDataModule):
         self._own = [batch for _, batch in group(self._files[train_file])] if train_file else []
         if any(batch.num_cities < 3 for batch in self._own):
             raise ValueError(f"{train_file}: instances to train on need at least 3 cities")
+
+    @property
+    def largest_size(self) -> int:
+        return max((batch.num_cities for batch in self._own), default=self._sizes[1])
 
     @property
     def _trainer(self) -> Any:

@@ -14,7 +14,7 @@ from tourgrad.estimators import Estimator, Objective
 from tourgrad.estimators.ranks import world_size
 from tourgrad.policies import CompactPolicy, Policy, TourDistribution
 from tourgrad.policies.search import Search, Solution, greedy_tours
-from tourgrad.system import keep_freed_memory
+from tourgrad.cpu import keep_freed_memory
 from tourgrad.training import checkpoint as checkpoints
 from tourgrad.training.checkpoint_io import SafeCheckpointIO
 from tourgrad.training.entropy import entropy_scale

@@ -126,7 +126,8 @@ def tensorboard_writers(trainer: Trainer) -> list[Any]:
 
 def _counters(module: Any) -> dict[str, float]:
     names = ("instances", "tours", "seconds")
-    return {f"progress/{name}": getattr(module.progress, name) for name in names}
+    counters = {f"progress/{name}": getattr(module.progress, name) for name in names}
+    return counters | {"progress/fraction": 1 if module.trainer.should_stop else module.fraction}
 
 
 def _log_hyperparameters(trainer: Trainer, module: Any) -> None:

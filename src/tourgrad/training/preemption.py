@@ -12,7 +12,7 @@ from tourgrad.estimators.ranks import sum_over_ranks
 
 UNFINISHED = 75  # EX_TEMPFAIL: the same command goes on with the run
 
-_SIGNALS = [
+SIGNALS = [
     getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)
 ]
 _SECONDS_BETWEEN_POLLS = 0.25
@@ -43,7 +43,7 @@ class Watch:
         """Replace Lightning's handlers, which save nothing or hang the other ranks."""
         if threading.current_thread() is not threading.main_thread():
             return
-        for number in _SIGNALS:
+        for number in SIGNALS:
             self._handlers.setdefault(number, signal.signal(number, self._note))
         trainer._signal_connector.received_sigterm = False  # we noted it too
         # Its own check for a signal would cost each step a broadcast and a host sync.

@@ -16,7 +16,7 @@ import filelock
 import yaml
 from pytorch_lightning.callbacks import Timer
 
-from tourgrad.system import write_atomically
+from tourgrad.output import write_atomically
 
 Config = dict[str, Any]
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tourgrad.system import track, write_atomically
+from tourgrad.output import track, write_atomically
 from tourgrad.tsp.instances import Batch, Split
 from tourgrad.tsp.metrics import distance_matrix
 

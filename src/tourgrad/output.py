@@ -1,20 +1,22 @@
-"""What the package needs from the operating system and the terminal."""
+"""Safe output, to files and to the terminal."""
 
-import ctypes
-import functools
 import glob
+import io
 import os
-import platform
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from rich import progress
+from rich import box, progress
 from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Item = TypeVar("Item")
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -39,15 +41,6 @@ def remove_partial_writes(path: Path) -> None:
         partial.unlink()
 
 
-@functools.cache
-def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of freed tensors, instead of faulting in new pages each step."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-
-
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
     """Iterate with a progress bar on a terminal's standard error."""
     console = Console(stderr=True)
@@ -70,3 +63,23 @@ def spreadsheet_text(value: object) -> object:
     """Keep a spreadsheet from running a user's text as a formula."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
+
+
+def check_suffix(path: Path | None, suffixes: Sequence[str]) -> None:
+    if path and path.suffix.lower() not in suffixes:
+        raise ValueError(f"{path} must end in one of {', '.join(suffixes)}")
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:].lower(), dpi=110, bbox_inches="tight")
+    write_atomically(path, picture.getvalue())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for column, title in enumerate(header):
+        table.add_column(title, justify="right" if column else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, width=None if Console().is_terminal else 200).print(table)

@@ -1,0 +1,1 @@
+"""Comparing estimators: by training with them, and by measuring their gradients."""

@@ -1,0 +1,88 @@
+"""The figures of `compare` and `gradients`."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps, ticker
+from matplotlib.figure import Figure
+from scipy.ndimage import gaussian_filter1d
+
+from tourgrad.analysis.logs import AXES, GAP
+from tourgrad.analysis.summary import Summary
+
+if TYPE_CHECKING:
+    from tourgrad.analysis.gradients import Measurement
+
+_LABELS = {"steps": "steps", "instances": "instances seen", "seconds": "wall time, s"}
+
+
+def _colour(index: int) -> Any:
+    return colormaps["tab20"](2 * index % 20 + index // 10 % 2)
+
+
+def draw_curves(summary: Summary) -> Figure:
+    """Each seed's raw curve in light and the smoothed mean in dark, with a row for each k."""
+    ks = sorted({runs[0].k for runs in summary.arms.values()}, key=lambda k: k or math.inf)
+    figure = Figure(figsize=(12, 0.6 + 2.8 * len(ks)), layout="constrained")
+    grid = figure.subplots(len(ks), len(AXES), sharex="col", sharey=True, squeeze=False)
+    for index, (arm, runs) in enumerate(sorted(summary.arms.items())):
+        for axes, axis in zip(grid[ks.index(runs[0].k)], AXES, strict=True):
+            curves = [(run.curves[axis], run.curves[summary.measure]) for run in runs]
+            for x, y in curves:
+                axes.plot(x, y, color=_colour(index), alpha=0.25, linewidth=0.8)
+            x, y = _smoothed_mean(curves)
+            axes.plot(x, y, color=_colour(index), label=arm, marker="o", markevery=[-1], ms=3)
+    for k, row in zip(ks, grid, strict=True):
+        name = "validation gap, %" if summary.measure == GAP else "validation cost"
+        row[0].set_ylabel(f"k = {k or 'all cities'}\n{name}")
+        row[0].legend(fontsize=8)
+        for axes in row:
+            axes.grid(alpha=0.2, which="both")
+            axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    if summary.measure == GAP:
+        plain_log_axis(grid[0, 0])
+    for axes, axis in zip(grid[-1], AXES, strict=True):
+        axes.set_xlabel(_LABELS[axis])
+    return figure
+
+
+def plain_log_axis(axes: Any) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _smoothed_mean(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Seeds are aligned by the share of their run, since under a time budget their steps differ."""
+    points = max(len(x) for x, _ in curves)
+    shares = np.linspace(0, 1, points)
+    aligned = [[np.interp(shares, np.linspace(0, 1, len(v)), v) for v in curve] for curve in curves]
+    x, y = np.mean(aligned, axis=0)
+    # An odd reflection keeps both ends where they were measured.
+    padded = np.pad(y, points - 1, mode="reflect", reflect_type="odd")
+    return x, gaussian_filter1d(padded, points / 30)[points - 1 : 2 * points - 1]
+
+
+def draw_gradients(measurements: Sequence["Measurement"]) -> Figure:
+    """Variance, time and their product against k."""
+    panels = {
+        "variance": "gradient variance",
+        "seconds": "seconds for a gradient",
+        "variance_times_seconds": "variance x seconds (lower is better)",
+    }
+    figure = Figure(figsize=(13, 4.5), layout="constrained")
+    ks = sorted({m.k for m in measurements})
+    for axes, (key, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        for index, name in enumerate(dict.fromkeys(m.estimator for m in measurements)):
+            own = [m for m in measurements if m.estimator == name]
+            values = [getattr(m, key) for m in own]
+            axes.loglog([m.k for m in own], values, "o-", color=_colour(index), label=name, ms=4)
+        axes.set(title=title, xlabel="k, tours of each instance")
+        axes.set_xticks(ks, list(map(str, ks)))
+        axes.set_xticks([], minor=True)
+        axes.grid(alpha=0.2)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", fontsize=8)
+    return figure

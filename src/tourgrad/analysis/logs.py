@@ -1,0 +1,54 @@
+"""A study's learning curves, read back from its runs' configs and event files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+GAP, COST = "val/gap_percent", "val/cost"
+AXES = ("steps", "instances", "seconds")
+
+
+@dataclass
+class Run:
+    arm: str
+    seed: int
+    estimator: str
+    k: int | None
+    finished: bool
+    curves: dict[str, NDArray[np.float64]]  # each of AXES, COST and perhaps GAP, by validation
+
+
+def read_study(directory: Path) -> list[Run]:
+    runs = [read_run(config.parent) for config in sorted(directory.glob("*/*/config.yaml"))]
+    return [run for run in runs if run is not None]
+
+
+def read_run(directory: Path) -> Run | None:
+    """The run in `directory`, if it has been validated yet."""
+    config = yaml.safe_load((directory / "config.yaml").read_text())
+    events = EventAccumulator(str(directory), size_guidance={"scalars": 0}).Reload()
+    scalars = {
+        tag: {event.step: event.value for event in events.Scalars(tag)}
+        for tag in events.Tags()["scalars"]
+    }
+    steps = sorted(scalars.get(COST, {}).keys() & scalars.get("progress/fraction", {}).keys())
+    if not steps:
+        return None
+    tags = {COST: COST, GAP: GAP, "instances": "progress/instances", "seconds": "progress/seconds"}
+    curves = {
+        name: np.array([scalars[tag][step] for step in steps])
+        for name, tag in tags.items()
+        if tag in scalars
+    }
+    return Run(
+        arm=directory.parent.name,
+        seed=config["seed_everything"],
+        estimator=config["estimator"]["class_path"].rpartition(".")[2],
+        k=config["estimator"].get("init_args", {}).get("k"),
+        finished=scalars["progress/fraction"][steps[-1]] == 1,
+        curves=curves | {"steps": np.array(steps, dtype=np.float64)},
+    )

@@ -1,0 +1,100 @@
+"""A study's file: the arms to compare, and the `fit` arguments that each stands for."""
+
+import json
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+DEFAULT_STUDY = Path(__file__).with_name("default_study.yaml")
+
+_BUDGETS = ("tours", "instances", "seconds")
+_RESERVED = ("run_dir", "ckpt_path", "seed_everything")
+
+
+@dataclass
+class Study:
+    """`base`, then `settings`, then an arm's own settings and last the budget make its config."""
+
+    arms: dict[str, dict[str, Any]]
+    budget: dict[str, float]
+    seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
+    base: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    target_gap: float | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Study":
+        try:
+            content = yaml.load(path.read_bytes(), _UniqueKeyLoader)
+            if not isinstance(content, dict) or not {"arms", "budget"} <= content.keys():
+                raise ValueError("a study needs the keys arms and budget")
+            if unknown := content.keys() - {entry.name for entry in fields(cls)}:
+                raise ValueError(f"unknown key {unknown.pop()!r}")
+            study = cls(**content)
+        except (yaml.YAMLError, ValueError) as error:
+            raise ValueError(f"{path}: {error}") from error
+        if study.base is not None:
+            study.base = str(path.parent / study.base)
+            if not Path(study.base).is_file():
+                raise ValueError(f"{path}: its base, {study.base}, does not exist")
+        return study
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.arms, dict) or not self.arms:
+            raise ValueError("arms must map each arm's name to its settings")
+        for name, settings in [("settings", self.settings), *self.arms.items()]:
+            if not isinstance(settings, dict) or settings.keys() & set(_RESERVED):
+                raise ValueError(f"{name} must be a mapping of fit options, less {_RESERVED}")
+        if len({folder_name(name).lower() for name in self.arms}) < len(self.arms):
+            raise ValueError("two arms would share a folder: give them more distinct names")
+        seeds = self.seeds if isinstance(self.seeds, list) else []
+        if not seeds or len({seed for seed in seeds if isinstance(seed, int)}) < len(seeds):
+            raise ValueError("seeds must be a list of distinct integers")
+        amounts = list(self.budget.items()) if isinstance(self.budget, dict) else []
+        if len(amounts) != 1 or amounts[0][0] not in _BUDGETS or not _is_positive(amounts[0][1]):
+            raise ValueError(f"budget must give a positive number for one of {', '.join(_BUDGETS)}")
+        if self.target_gap is not None and not _is_positive(self.target_gap):
+            raise ValueError("target_gap must be a positive number, in percent")
+
+    def arguments(self, arm: str) -> list[str]:
+        """An arm's `fit` arguments, without the budget's. It gets one device unless it asks."""
+        base = ["--config", self.base] if self.base else []
+        return [*base, "--trainer.devices=1", *_options(self.settings), *_options(self.arms[arm])]
+
+    def budget_arguments(self, k: int, batches_per_step: int) -> list[str]:
+        """What holds an arm to the budget, if it samples `k` tours in each of a step's batches."""
+        ((kind, amount),) = self.budget.items()
+        if kind == "seconds":
+            limits = {"max_time": {"seconds": round(amount)}, "max_steps": -1, "max_epochs": None}
+            return _options({f"trainer.{key}": value for key, value in limits.items()})
+        unit = batches_per_step * (k if kind == "tours" else 1)
+        if amount % unit:
+            raise ValueError(f"the budget of {amount} {kind} a step is no multiple of {unit}")
+        return [f"--data.batch_size={int(amount // unit)}"]
+
+
+def folder_name(arm: object) -> str:
+    return re.sub(r"[^\w =.,+()-]+", "_", str(arm)).strip(". ") or "_"
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and value > 0
+
+
+def _options(settings: dict[str, Any]) -> list[str]:
+    # A class must come before its arguments, since choosing it drops earlier ones.
+    ordered = sorted(settings.items(), key=lambda item: str(item[0]).count("."))
+    return [f"--{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in ordered]
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """Plain YAML would silently drop the first of two arms of one name."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise ValueError(f"the key {repeated[0]!r} is repeated")
+        return super().construct_mapping(node, deep)

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+
+
+@pytest.fixture
+def reference_data():
+    if not os.environ.get("TOURGRAD_REFERENCE_DATA"):
+        pytest.skip("TOURGRAD_REFERENCE_DATA is not set")
+    return Path(os.environ["TOURGRAD_REFERENCE_DATA"])
+
+
+@pytest.fixture
+def tourgrad(monkeypatch, capsys):
+    """Run the command in this process. Returns its output, or raises SystemExit with its error."""
+    from tourgrad.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["tourgrad", *map(str, arguments)])
+        main()
+        captured = capsys.readouterr()
+        return captured.out + captured.err
+
+    return run

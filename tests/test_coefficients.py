@@ -1,0 +1,97 @@
+import functools
+import itertools
+import json
+import math
+
+import pytest
+import torch
+
+from tourgrad import functional
+
+
+def all_coefficients(cost, log_prob, threshold):
+    return {
+        "sample_mean": functional.sample_mean(cost),
+        "leave_one_out": functional.leave_one_out(cost),
+        "unordered_set": functional.unordered_set(cost, log_prob),
+    } | {
+        variant: functional.without_replacement(cost, log_prob, threshold, variant)
+        for variant in ("plain", "baseline", "normalized")
+    }
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-5), (torch.float32, 1e-2)])
+def test_coefficients_match_400_digit_arithmetic(reference_data, dtype, tolerance):
+    for case in json.loads((reference_data / "coefficients.json").read_text()):
+        inputs = (
+            torch.tensor([case[key]], dtype=dtype) for key in ("cost", "log_prob", "threshold")
+        )
+        for name, result in all_coefficients(*inputs).items():
+            expected = torch.tensor([case["expected"][name]], dtype=torch.float64)
+            assert result.dtype == dtype
+            error = (result - expected).abs().max() / expected.abs().max()
+            assert error <= tolerance, (case["name"], name)
+
+
+def unordered_set_by_recursion(cost, p):
+    @functools.cache
+    def rest(removed):
+        others = set(range(len(p))) - removed
+        mass = 1 - sum(p[i] for i in removed)
+        return sum(p[i] / mass * rest(removed | {i}) for i in others) if others else 1
+
+    def given(*members):
+        return rest(frozenset(members))
+
+    return [
+        p[i]
+        * given(i)
+        / given()
+        * (f - sum(p[j] * g * given(i, j) / given(i) for j, g in enumerate(cost)))
+        for i, f in enumerate(cost)
+    ]
+
+
+@pytest.mark.parametrize("k", [2, 3, 7, 11])
+@pytest.mark.parametrize("sharpness", [0.1, 2, 5])
+def test_unordered_set_equals_the_papers_recursion(k, sharpness):
+    log_prob = (sharpness * torch.randn(14, dtype=torch.float64)).log_softmax(0)[:k]
+    cost = torch.rand(k, dtype=torch.float64)
+    expected = torch.tensor(unordered_set_by_recursion(cost.tolist(), log_prob.exp().tolist()))
+    result = functional.unordered_set(cost[None], log_prob[None])[0]
+    assert (result - expected).abs().max() < 1e-6 * expected.abs().max()
+
+
+@pytest.mark.parametrize("outcomes", [65, 100, 1e200])
+def test_unordered_set_of_64_equally_likely_samples_has_its_closed_form(outcomes):
+    cost = torch.rand(1, 64, dtype=torch.float64)
+    result = functional.unordered_set(cost, torch.full_like(cost, -math.log(outcomes)))
+    torch.testing.assert_close(result, functional.leave_one_out(cost) * (1 - 1 / outcomes))
+
+
+def test_unordered_set_is_unbiased_over_all_ordered_samples():
+    logits = torch.randn(5, dtype=torch.float64, requires_grad=True)
+    cost, p = torch.rand(5, dtype=torch.float64), logits.softmax(0)
+    samples = torch.tensor(list(itertools.permutations(range(5), 3)))
+    drawn = p[samples].detach()
+    chance = (drawn / (1 - drawn.cumsum(1) + drawn)).prod(1, keepdim=True)
+    surrogate = chance * functional.unordered_set(cost[samples], drawn.log()) * p[samples].log()
+    (expected,) = torch.autograd.grad(p @ cost, logits, retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(surrogate.sum(), logits)[0], expected)
+
+
+@pytest.mark.parametrize("name", ["baseline", "normalized", "unordered_set"])
+def test_a_sample_of_everything_gives_the_exact_gradient_and_ignores_empty_slots(name):
+    p, cost = torch.tensor([[0.5, 0.3, 0.2, 0, 0]]).double(), torch.rand(1, 5).double()
+    result = all_coefficients(cost, p.log(), torch.tensor([-math.inf]))[name]
+    torch.testing.assert_close(result, p * (cost - (p * cost).sum()), atol=1e-6, rtol=0)
+    assert (result[0, 3:] == 0).all()
+
+
+def test_one_sample_has_no_baseline():
+    one = torch.ones(2, 1)
+    for rule in (functional.sample_mean, functional.leave_one_out):
+        with pytest.raises(ValueError, match="k >= 2"):
+            rule(one)
+    with pytest.raises(ValueError, match="variant"):
+        functional.without_replacement(one, -one, one[:, 0], "normalised")

@@ -1,0 +1,143 @@
+import itertools
+import math
+from collections import Counter
+
+import pytest
+import torch
+from helpers import POLICIES, is_permutation, possible_tours, small
+
+import tourgrad as tg
+from tourgrad.functional import Autoregressive, noise
+from tourgrad.functional.relaxations import conditional_gumbel
+
+
+class Chain(Autoregressive):
+    """A Markov chain that knows nothing of tours."""
+
+    def __init__(self, transitions, batch, length):
+        self.transitions, self.batch, self.length = transitions, batch, length
+
+    def start(self, k):
+        return (torch.zeros(self.batch, k, dtype=torch.long),)
+
+    def logits(self, state, step):
+        return self.transitions[state[0]]
+
+    def advance(self, state, token, step):
+        return (token,)
+
+
+def assert_frequencies(samples, expected, draws):
+    counts = Counter(map(tuple, samples.flatten(0, 1).tolist()))
+    assert set(counts) <= set(expected)
+    for outcome, p in expected.items():
+        assert abs(counts[outcome] - draws * p) < 4.5 * math.sqrt(draws * p * (1 - p)) + 2
+
+
+def inclusion_probabilities(p, k):
+    orders = torch.tensor(list(itertools.permutations(range(len(p)), k)))
+    drawn = p.double()[orders]
+    chance = (drawn / (1 - drawn.cumsum(1) + drawn)).prod(1, keepdim=True)
+    return (
+        torch.zeros(len(p)).double().index_add(0, orders.flatten(), chance.expand(-1, k).flatten())
+    )
+
+
+def chain_and_policy(draws):
+    chain = Chain(torch.randn(3, 3), draws, 3)
+    sequences = torch.cartesian_prod(*[torch.arange(3)] * 3)
+    yield chain, sequences, Chain(chain.transitions, 1, 3).log_prob(sequences[None])[0].exp()
+    policy, coords = small().requires_grad_(False), torch.rand(1, 5, 2)
+    tours = possible_tours(policy(coords))
+    yield policy(coords.expand(draws, -1, -1)), tours[0], policy(coords).log_prob(tours)[0].exp()
+
+
+def test_samples_have_the_scored_frequencies():
+    for distribution, sequences, p in chain_and_policy(10_000):
+        expected = dict(zip(map(tuple, sequences.tolist()), p.tolist(), strict=True))
+        assert_frequencies(distribution.sample(2).sequences, expected, 20_000)
+
+
+def test_stochastic_beam_search_gives_distinct_samples_with_exact_inclusion_probabilities():
+    for distribution, sequences, p in chain_and_policy(20_000):
+        found = distribution.stochastic_beam_search(3).sequences
+        assert ((found[:, :, None] == found[:, None]).all(-1).sum(-1) == 1).all()
+        outcomes = list(map(tuple, sequences.tolist()))
+        included = inclusion_probabilities(p, 3).tolist()
+        assert_frequencies(found, dict(zip(outcomes, included, strict=True)), 20_000)
+        assert_frequencies(found[:, :1], dict(zip(outcomes, p.tolist(), strict=True)), 20_000)
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+@pytest.mark.parametrize("frame", [False, True])
+@pytest.mark.parametrize("cities", [3, 9, 30])
+@pytest.mark.parametrize("method", ["sample", "greedy", "beam_search", "stochastic_beam_search"])
+def test_scored_and_sampled_log_probabilities_agree(policy_class, frame, cities, method):
+    distribution = small(policy_class, canonical_frame=frame)(torch.rand(5, cities, 2))
+    tours, log_prob, _ = getattr(distribution, method)(2)
+    assert is_permutation(tours)
+    torch.testing.assert_close(distribution.log_prob(tours), log_prob, atol=1e-4, rtol=1e-5)
+    steps = distribution.step_log_probs(tours)
+    torch.testing.assert_close(steps.gather(-1, tours[..., None]).sum((2, 3)), log_prob)
+    torch.testing.assert_close(
+        steps.exp(), Autoregressive.step_log_probs(distribution, tours).exp()
+    )
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+@pytest.mark.parametrize("cities", [7, 20])
+@pytest.mark.parametrize("chunk", [100, 900, 10**9])
+def test_the_loss_in_chunks_equals_scoring_step_by_step(policy_class, cities, chunk, monkeypatch):
+    monkeypatch.setattr("tourgrad.policies.decoder._SCORES_PER_CHUNK", chunk)
+    policy = small(policy_class, canonical_frame=False).double()
+    distribution = policy(torch.rand(5, cities, 2))
+    tours, weights = distribution.sample(3).sequences, torch.randn(5, 3).double()
+    steps = Autoregressive.step_log_probs(distribution, tours).gather(-1, tours[..., None])
+    losses = [distribution.surrogate_loss(tours, weights), (weights * steps.sum((2, 3))).sum() / 5]
+    torch.testing.assert_close(*losses)
+    parameters = list(policy.parameters())
+    torch.testing.assert_close(
+        *(torch.autograd.grad(3 * x, parameters, None, True) for x in losses)
+    )
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+def test_log_probabilities_agree_under_mixed_precision(policy_class):
+    with torch.autocast("cpu", torch.bfloat16):
+        distribution = policy_class()(torch.rand(4, 20, 2))
+        tours, log_prob, _ = distribution.stochastic_beam_search(4)
+        torch.testing.assert_close(distribution.log_prob(tours), log_prob, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+def test_a_beam_of_width_one_is_greedy(policy_class):
+    distribution = policy_class()(torch.rand(16, 20, 2))
+    assert torch.equal(distribution.beam_search(1).sequences, distribution.greedy().sequences)
+
+
+@pytest.mark.parametrize("method", ["beam_search", "stochastic_beam_search"])
+def test_a_search_wider_than_the_domain_finds_every_tour_once(method):
+    tours, log_prob, threshold = getattr(small()(torch.rand(3, 4, 2)), method)(9)
+    assert is_permutation(tours)
+    assert (log_prob[:, 6:] == -math.inf).all()
+    assert all(len(found.unique(dim=0)) == 6 for found in tours[:, :6])
+    torch.testing.assert_close(log_prob.exp().sum(1), torch.ones(3))
+    assert threshold is None or (threshold == -math.inf).all()
+
+
+@pytest.mark.parametrize("extreme", [0.0, 1 - 2**-24])
+def test_extreme_uniform_draws_pick_no_visited_city(monkeypatch, extreme):
+    distribution = small(tg.AttentionModel)(torch.rand(4, 9, 2))
+    monkeypatch.setattr(noise.torch, "rand_like", lambda x: torch.full_like(x, extreme))
+    for tours, log_prob, _ in (distribution.sample(3), distribution.stochastic_beam_search(3)):
+        assert is_permutation(tours)
+        assert log_prob.isfinite().all()
+
+
+def test_conditional_gumbel_noise_is_gumbel_and_picks_the_chosen_token():
+    log_probs = torch.tensor([0.6, 0.3, 0.1]).log().expand(100_000, 3)
+    chosen = noise.categorical(log_probs.exp())
+    gumbel = conditional_gumbel(log_probs, chosen)
+    assert ((log_probs + gumbel).argmax(-1) == chosen).float().mean() > 0.9999
+    torch.testing.assert_close(gumbel.mean(0), torch.full((3,), 0.5772), atol=0.02, rtol=0)
+    torch.testing.assert_close(gumbel.T.cov(), torch.eye(3) * math.pi**2 / 6, atol=0.05, rtol=0)
