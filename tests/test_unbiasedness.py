@@ -15,7 +15,10 @@ CITIES, REPEATS, COPIES = 5, 30, 500
 
 
 def problem(policy_class):
-    policy, coords = small(policy_class).eval(), torch.rand(1, CITIES, 2)
+    policy, coords = small(policy_class), torch.rand(1, CITIES, 2)
+    for _ in range(30):  # settles the statistics of batch normalisation, which then stay frozen
+        policy(coords)
+    policy.eval()
     offset = numpy_length(coords.numpy(), all_tours(CITIES)[None].numpy()).mean()
     # Centred, or the estimators without a baseline would be too noisy for the test to tell.
     return policy, coords, Cost(lambda coords, tours: numpy_length(coords, tours) - offset)

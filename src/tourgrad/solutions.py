@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from tourgrad.policies.search import Solution
 from tourgrad.output import save_figure, spreadsheet_text, write_atomically
+from tourgrad.policies.search import Solution
 from tourgrad.tsp.formats import tsplib
 from tourgrad.tsp.metrics import GREAT_CIRCLE, tour_edges
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from tourgrad.cpu import keep_freed_memory
 from tourgrad.policies import Policy
 from tourgrad.policies.search import Decode, Search, Solution
-from tourgrad.cpu import keep_freed_memory
 from tourgrad.training.checkpoint import PRETRAINED, PathLike, load_policy
 from tourgrad.tsp.formats import read_instances
 from tourgrad.tsp.formats.arrays import from_array

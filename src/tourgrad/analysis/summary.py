@@ -36,8 +36,8 @@ class Summary:
             sorted(arms.items(), key=lambda arm: np.mean(list(map(self.final, arm[1]))))
         )
         # By default, the best result that every run reaches.
-        usable = target is not None and self.measure == GAP
-        self.target = target if usable else max(run.curves[self.measure].min() for run in finished)
+        reached_by_all = float(max(run.curves[self.measure].min() for run in finished))
+        self.target = target if target and self.measure == GAP else reached_by_all
 
     def final(self, run: Run) -> float:
         return float(run.curves[self.measure][-1])
@@ -57,7 +57,12 @@ class Summary:
         for arm, runs in self.arms.items():
             mean, error = interval([self.final(run) for run in runs])
             difference = (None, None) if arm == best else self.difference(arm, best)
-            row = {"arm": arm, "estimator": runs[0].estimator, "k": runs[0].k, "seeds": len(runs)}
+            row: Row = {
+                "arm": arm,
+                "estimator": runs[0].estimator,
+                "k": runs[0].k,
+                "seeds": len(runs),
+            }
             row |= {f"final_{name}": mean, "ci95": error}
             row |= dict(zip(("difference_to_best", "difference_ci95"), difference, strict=True))
             rows.append(row | self._effort_to_target(runs))
@@ -70,7 +75,7 @@ class Summary:
         """The mean effort at the first validation on target, if every seed gets there."""
         hits = [np.flatnonzero(run.curves[self.measure] <= self.target) for run in runs]
         reached = [(run, hit[0]) for run, hit in zip(runs, hits, strict=True) if len(hit)]
-        row: Row = {"target": float(self.target or 0), "seeds_on_target": len(reached)}
+        row: Row = {"target": self.target, "seeds_on_target": len(reached)}
         for axis in AXES:
             efforts = [run.curves[axis][first] for run, first in reached]
             row[f"{axis}_to_target"] = (

@@ -31,7 +31,7 @@ class GradientVariance(Callback):
         estimator, policy = pl_module.estimator, pl_module.policy
         state, gradients = estimator.state_dict(), []
         with policy.evaluating(), torch.enable_grad():
-            for _ in range(self.repeats):
+            for _repeat in range(self.repeats):
                 gradients.append(gradient_sample(estimator, policy, outputs["draw"].objective))
                 estimator.load_state_dict(state)
         variance = mean_over_ranks(torch.stack(gradients).var(0).sum())

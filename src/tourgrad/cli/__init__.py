@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -35,6 +36,8 @@ def main() -> None:
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
     module, summary = _COMMANDS[command]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("tourgrad")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

@@ -1,5 +1,6 @@
 """`tourgrad fit`, `validate` and `test`, on LightningCLI."""
 
+import copy
 import logging
 import shlex
 import warnings
@@ -61,6 +62,7 @@ def quieten() -> None:
         logging.getLogger("tourgrad").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of a torch class
     warnings.filterwarnings("ignore", "The `srun` command is available")
+    warnings.filterwarnings("ignore", "The number of training batches")  # we log across epochs
 
 
 class TrainingCLI(LightningCLI):
@@ -82,10 +84,12 @@ class TrainingCLI(LightningCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_subclass_arguments(Estimator, "estimator", default={"class_path": "LeaveOneOut"})
+        parser.add_subclass_arguments(
+            Estimator, "estimator", default={"class_path": "WithoutReplacement"}
+        )
         parser.set_defaults({"model.policy": {"class_path": "CompactPolicy"}})
         for name, text in {
-            "run_dir": "The run to start or go on with; for validate and test, its best checkpoint.",
+            "run_dir": "The run to start or go on with, or whose best checkpoint to evaluate.",
             "ckpt_path": "A checkpoint to resume or evaluate, or last, best or pretrained.",
             "init_weights": "A checkpoint, or pretrained, whose policy a new run starts from.",
         }.items():
@@ -119,9 +123,10 @@ class TrainingCLI(LightningCLI):
         if name in ("last", "best") and not run_dir:
             raise ValueError(f"the checkpoint {name!r} needs a --run_dir to be found in")
         named = {key: Path(run_dir or "", "checkpoints", f"{key}.ckpt") for key in ("last", "best")}
-        self.source = name and (named | {"pretrained": PRETRAINED}).get(name, Path(name))
-        if not self.source:
+        if not name:
+            self.source: Path | None = None
             return None
+        self.source = (named | {"pretrained": PRETRAINED}).get(name, Path(name))
         self.checkpoint: Checkpoint = read_checkpoint(self.source)
         settings = configs.saved_settings(self.checkpoint)
         if init_weights:
@@ -132,18 +137,30 @@ class TrainingCLI(LightningCLI):
             settings["data"] = {k: v for k, v in settings["data"].items() if k not in unused}
         return settings
 
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:
+            raise ValueError(configs.shorten(str(error))) from error
+
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         # Building one checks its settings and tells the world size. `fit` builds another.
-        return self._trainer([], logger=False, enable_checkpointing=False, callbacks=None)
+        unshared = {
+            key: copy.deepcopy(self.config_init.trainer[key]) for key in ("strategy", "plugins")
+        }
+        return self._trainer(
+            [], logger=False, enable_checkpointing=False, callbacks=None, **unshared
+        )
 
     def _trainer(self, own_callbacks: list[Any], **changes: Any) -> Trainer:
-        settings = {**self.config_init.trainer, **changes}
+        settings: dict[str, Any] = {**self.config_init.trainer, **changes}
         given = settings["callbacks"] or []
         callbacks = [*(given if isinstance(given, list) else [given]), *own_callbacks]
         has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
         if settings["enable_progress_bar"] is not False and not has_bar:
             callbacks.append(RunProgress())
-        return Trainer(**settings | {"callbacks": callbacks})
+        settings["callbacks"] = callbacks
+        return Trainer(**settings)
 
     def settings(self) -> dict[str, Any]:
         """The config that repeats this run, wherever it is kept."""
@@ -172,7 +189,7 @@ class TrainingCLI(LightningCLI):
             directory.record(settings, world_size)
         if checkpoint:
             _log.info(f"Resuming {resume_from} at step {checkpoint['global_step']}.")
-        elif self.config.init_weights:
+        elif self.source:
             load_policy(self.source, self.model.policy)
         callbacks = [self.config_init.estimator]
         if self.config.trainer.enable_checkpointing is not False:
@@ -212,7 +229,10 @@ class TrainingCLI(LightningCLI):
         self, checkpoint: Checkpoint, settings: dict[str, Any], directory: RunDirectory
     ) -> bool:
         before, now = Length.of(checkpoint[KEY]["config"]), Length.of(settings)
-        step, longer = checkpoint["global_step"], now.steps > before.steps or now[1] > before[1]
+        step, longer = (
+            checkpoint["global_step"],
+            now.steps > before.steps or now.seconds > before.seconds,
+        )
         if step >= now.steps or (checkpoint.get("finished") and not longer):
             results = describe_results(step, checkpoint[KEY]["results"])
             _log.info(f"The run is already finished: {results}. Give it a longer length to go on.")

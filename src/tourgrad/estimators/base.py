@@ -1,4 +1,4 @@
-"""What every estimator shares: the objective that it is given, and the path from samples to loss."""
+"""What every estimator shares: its objective, and the path from samples to a loss."""
 
 import math
 from dataclasses import dataclass, field

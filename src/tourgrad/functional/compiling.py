@@ -12,14 +12,15 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 def compilable(method: Method) -> Method:
     """Run `method` as one static graph whenever its object's `compile_mode` is set."""
 
-    @functools.cache
-    def compiled(mode: str) -> Callable[..., Any]:
-        return torch.compile(method, mode=mode, dynamic=False)
-
     @functools.wraps(method)
     def dispatch(self: Any, *args: Any, **kwargs: Any) -> Any:
         if self.compile_mode is None or torch.compiler.is_compiling():
             return method(self, *args, **kwargs)
-        return compiled(self.compile_mode)(self, *args, **kwargs)
+        return _compiled(method, self.compile_mode)(self, *args, **kwargs)
 
     return cast(Method, dispatch)
+
+
+@functools.cache
+def _compiled(method: Callable[..., Any], mode: str) -> Callable[..., Any]:
+    return torch.compile(method, mode=mode, dynamic=False)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,24 +74,27 @@ class Autoregressive(ABC):
         """The batch's mean of `sum_i c_i log p(y_i)`, whose gradient is an estimator's estimate."""
         return (coefficients.detach() * self.log_prob(sequences)).sum(-1).mean()
 
+    @torch.no_grad()
     def greedy(self, k: int = 1) -> Sample:
         """The likeliest token at each step. `k > 1` serves prefixes that are forced apart."""
         return self._follow(k, _likeliest)
 
+    @torch.no_grad()
     def sample(self, k: int) -> Sample:
         """`k` independent samples."""
         return self._follow(k, categorical)
 
+    @torch.no_grad()
     def beam_search(self, k: int) -> Sample:
         """The `k` sequences left by keeping the likeliest prefixes, likeliest first."""
         return self._search(k, stochastic=False)
 
+    @torch.no_grad()
     def stochastic_beam_search(self, k: int) -> Sample:
         """An ordered sample of `k` sequences without replacement (Kool et al., 2019)."""
         return self._search(k, stochastic=True)
 
     @compilable
-    @torch.no_grad()
     def _follow(self, k: int, choose: Callable[[Tensor], Tensor]) -> Sample:
         state, tokens = self.start(k), []
         chosen = [torch.ones(len(state[0]), k, 1, device=state[0].device)]
@@ -105,7 +109,6 @@ class Autoregressive(ABC):
         return Sample(torch.stack(tokens, -1), torch.cat(chosen, -1).log().sum(-1))
 
     @compilable
-    @torch.no_grad()
     def _search(self, k: int, stochastic: bool) -> Sample:
         state = self.start(k)
         batch, device = len(state[0]), state[0].device
@@ -127,7 +130,7 @@ class Autoregressive(ABC):
                 else:
                     ranks = logits.log_softmax(-1).add_(log_prob).neg_()
                 tokens = ranks.shape[-1]
-                best, index = ranks.flatten(1).topk(min(k + 1, k * tokens), largest=False)
+                best, index = _lowest(ranks.flatten(1), min(k + 1, k * tokens))
                 pruned.append(best[:, k:])
                 rank = best[:, :k, None]
                 # Empty beams follow the best one, so that the model sees only possible prefixes.
@@ -150,6 +153,21 @@ class Autoregressive(ABC):
 
 def _likeliest(probs: Tensor) -> Tensor:
     return probs.max(-1).indices
+
+
+def _lowest(ranks: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` lowest of each row of non-negative `ranks`, in order, and their columns."""
+    if not ranks.is_cpu or ranks.dtype != torch.float32 or torch.compiler.is_compiling():
+        values, columns = ranks.topk(count, largest=False)
+        return values, columns
+    # NumPy selects with vector instructions, several times faster than `topk`. Non-negative
+    # floats order like their bits, so each can carry its column in one integer.
+    keys = ranks.numpy().view(np.int32).astype(np.int64)
+    keys <<= 32
+    keys |= np.arange(keys.shape[1])
+    keys.partition(count - 1)
+    columns = torch.from_numpy(np.sort(keys[:, :count]) & 0xFFFFFFFF)
+    return ranks.gather(1, columns), columns
 
 
 def _select(beams: Tensor, parent: Tensor) -> Tensor:

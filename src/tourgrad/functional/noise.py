@@ -1,7 +1,16 @@
-"""Random draws that stay finite when the generator returns exactly 0."""
+"""Random draws that stay valid even when the generator returns exactly 0."""
 
 import torch
 from torch import Tensor
+
+
+def seed_generator(device: torch.device, seed: int) -> None:
+    """Seed the global generator of one device alone."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
 
 
 def exponential_like(like: Tensor) -> Tensor:

@@ -23,6 +23,10 @@ class Policy(nn.Module, ABC):
         self.canonical_frame = canonical_frame
         self.fixed_start = fixed_start or canonical_frame
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
     @abstractmethod
     def encode(self, coords: Tensor) -> Tensor:
         """`[batch, n, width]` embeddings of cities that lie about the unit square."""

@@ -106,7 +106,7 @@ class TourDistribution(Autoregressive):
         return torch.cat([self._opening_log_probs(sequences)[:, :, None], later], 2)
 
     def surrogate_loss(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
-        """On the CPU, differentiates each chunk of tours while it is in the cache, and keeps none."""
+        """On the CPU, each chunk of tours is differentiated while it is in the cache."""
         per_tour = self.pointer.scores[0].numel()
         count, k, _ = sequences.shape
         is_small = count * k * per_tour <= _SCORES_PER_CHUNK

@@ -11,9 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tourgrad.functional.noise import seed_generator
+from tourgrad.output import track
 from tourgrad.policies.base import Policy
 from tourgrad.policies.decoder import TourDistribution
-from tourgrad.output import track
 from tourgrad.tsp.costs import Cost
 from tourgrad.tsp.instances import Batch, Instance, group
 from tourgrad.tsp.metrics import tour_edges
@@ -28,13 +29,16 @@ _PAIRS_PER_CHUNK = 1 << 20  # instances encoded at once, times their pairs of ci
 _GPU_FACTOR = 16
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
+class Solution:  # no dataclass, which `Trainer.predict` would take apart and copy
     """The best tour found for an instance."""
 
-    instance: Instance
-    rows: NDArray[np.intp]  # the tour, as rows of `instance.coords`
-    length: float  # in the instance's own units and metric
+    def __init__(self, instance: Instance, rows: NDArray[np.intp], length: float) -> None:
+        self.instance = instance
+        self.rows = rows  # the tour, as rows of `instance.coords`
+        self.length = length  # in the instance's own units and metric
+
+    def __repr__(self) -> str:
+        return f"Solution({self.instance.name!r}, length={self.length}, tour={self.tour})"
 
     @property
     def tour(self) -> list[int | str]:
@@ -80,8 +84,8 @@ class Search:
             for rows in self._chunks(policy, batch)
         ]
         solutions = {}
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-            torch.manual_seed(self.seed)
+        with torch.random.fork_rng([policy.device] if policy.device.type == "cuda" else []):
+            seed_generator(policy.device, self.seed)
             for positions, batch in track(chunks, "Solving"):
                 tours = self.best_tours(policy, batch, cost).cpu()
                 lengths = tour_edges(batch.coords, tours[:, None], batch.metric).sum((1, 2))
@@ -93,10 +97,9 @@ class Search:
 
     def best_tours(self, policy: Policy, batch: Batch, cost: Cost | None = None) -> Tensor:
         """The `[batch, n]` cheapest tours found, on the policy's device."""
-        device = next(policy.parameters()).device
         with policy.evaluating():
             parts = (batch.select(rows) for rows in self._chunks(policy, batch))
-            parts = (part._replace(coords=part.coords.to(device)) for part in parts)
+            parts = (part._replace(coords=part.coords.to(policy.device)) for part in parts)
             return torch.cat([self._best(policy, part, cost or Cost()) for part in parts])
 
     def _effort(self, policy: Policy, cities: int) -> tuple[int, int]:
@@ -114,7 +117,7 @@ class Search:
         cities = batch.num_cities
         width, _ = self._effort(policy, cities)
         size = min(_CITIES_PER_CHUNK / (width * cities), _PAIRS_PER_CHUNK / max(cities, 64) ** 2)
-        size = max(int(size * (1 if next(policy.parameters()).is_cpu else _GPU_FACTOR)), 1)
+        size = max(int(size * (1 if policy.device.type == "cpu" else _GPU_FACTOR)), 1)
         return [slice(start, start + size) for start in range(0, len(batch.coords), size)]
 
     def _best(self, policy: Policy, batch: Batch, cost: Cost) -> Tensor:

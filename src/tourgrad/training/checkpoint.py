@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from tourgrad import __version__, policies
-from tourgrad.policies import Policy
 from tourgrad.output import write_atomically
+from tourgrad.policies import Policy
 from tourgrad.tsp.costs import import_path
 
 FORMAT = 1
@@ -25,7 +25,7 @@ PRETRAINED = Path(policies.__file__).with_name("pretrained.ckpt")
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
-_POLICIES = {f"tourgrad.{name}": getattr(policies, name) for name in policies.BUILT_IN}
+POLICIES = {f"tourgrad.{name}": getattr(policies, name) for name in policies.BUILT_IN}
 
 
 def class_path(thing: object) -> str:
@@ -64,7 +64,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: PathLike) -> None:
 
 def read_tensors(path: PathLike) -> Any:
     """Read a torch file that holds only tensors and plain values."""
-    with open(path, "rb") as file:
+    with Path(path).open("rb") as file:
         try:
             return torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
@@ -113,12 +113,12 @@ def load_policy(path: PathLike, policy: Policy | None = None) -> Policy:
     checkpoint = read_checkpoint(path)
     if policy is None:
         spec = checkpoint[KEY]["config"]["model"]["policy"]
-        if spec["class_path"] not in _POLICIES:
+        if spec["class_path"] not in POLICIES:
             raise ValueError(
                 f"{path} holds a {spec['class_path']}, and tourgrad imports nothing that a "
-                "checkpoint names: name the class yourself, as --model.policy or load_policy(policy=)"
+                "checkpoint names: in Python, pass an instance as load_policy(path, policy)"
             )
-        policy = _POLICIES[spec["class_path"]](**spec["init_args"])
+        policy = POLICIES[spec["class_path"]](**spec["init_args"])
     check_policy(checkpoint, policy)
     weights = checkpoint["state_dict"].items()
     policy.load_state_dict(
@@ -132,7 +132,8 @@ def check_policy(checkpoint: Checkpoint, policy: Policy) -> None:
     saved, given = checkpoint[KEY]["config"]["model"]["policy"], describe(policy)
     if saved["class_path"] != given["class_path"]:
         raise ValueError(
-            f"the checkpoint holds a {saved['class_path']}, not a {given['class_path']}"
+            f"the checkpoint holds a {saved['class_path']}, not a {given['class_path']}: "
+            "name its class as --model.policy"
         )
     for name, value in saved["init_args"].items():
         if name != "fixed_start" and given["init_args"].get(name) != value:

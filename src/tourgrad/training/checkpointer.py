@@ -36,7 +36,8 @@ class Checkpointer(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._watch.listen(trainer)  # Lightning has set its own handlers meanwhile
-        self._step, self._stopping, self._finished = trainer.global_step, False, False
+        self._first_step = self._step = trainer.global_step
+        self._stopping = self._finished = False
         if trainer.is_global_zero:
             remove_partial_writes(self.last)
             remove_partial_writes(self.best)
@@ -61,7 +62,8 @@ class Checkpointer(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._finished = _ends(trainer, pl_module)
-        self._save_last(trainer)
+        if trainer.global_step > self._first_step:  # a resumed run replays its last epoch's end
+            self._save_last(trainer)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
         checkpoint["finished"] = self._finished

@@ -140,7 +140,7 @@ class TSPDataModule(LightningDataModule):
         return batch
 
     def held_out(self, version: int, count: int) -> list[Batch]:
-        """This rank's share of `count` instances, drawn like the training ones by another stream."""
+        """This rank's share of `count` instances from a stream like the training one."""
         key = derive(self._trainer.lightning_module.progress.seed, Stream.HELD_OUT, version)
         starts = enumerate(range(0, count, 250))
         return self._shard(
@@ -148,7 +148,7 @@ class TSPDataModule(LightningDataModule):
         )
 
     def _draw(self, key: int, number: int, first: int, count: int) -> Batch:
-        """Batch `number` of a stream. Its size depends on the number alone, and so not on the rank."""
+        """Batch `number` of a stream. Its size follows from the number, not from the rank."""
         size_generator = np.random.default_rng([key, number])
         if not self._own:
             low, high = self._sizes

@@ -10,11 +10,12 @@ from pytorch_lightning import Callback, LightningModule
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import Tensor, distributed, nn
 
+from tourgrad.cpu import keep_freed_memory
 from tourgrad.estimators import Estimator, Objective
 from tourgrad.estimators.ranks import world_size
+from tourgrad.functional.noise import seed_generator
 from tourgrad.policies import CompactPolicy, Policy, TourDistribution
 from tourgrad.policies.search import Search, Solution, greedy_tours
-from tourgrad.cpu import keep_freed_memory
 from tourgrad.training import checkpoint as checkpoints
 from tourgrad.training.checkpoint_io import SafeCheckpointIO
 from tourgrad.training.entropy import entropy_scale
@@ -22,7 +23,7 @@ from tourgrad.training.metrics import MeanCost, OptimalityGap
 from tourgrad.training.monitor import Monitor
 from tourgrad.training.optimizer import MuonAdam
 from tourgrad.training.progress import Progress, fraction_done, length_settings, total_steps
-from tourgrad.training.seeds import seed_noise
+from tourgrad.training.seeds import Stream, derive
 from tourgrad.tsp.costs import BUILT_IN, TOUR_LENGTH, Cost
 from tourgrad.tsp.instances import Batch, Instance
 
@@ -52,7 +53,7 @@ class TSPModule(LightningModule):
         policy: Policy | None = None,
         cost: str | Callable[..., Any] = TOUR_LENGTH,
         optimizer: Literal["muon", "adam"] = "muon",
-        learning_rate: float = 5e-3,
+        learning_rate: float = 0.01,
         schedule: Literal["linear", "constant"] = "linear",
         entropy_bonus: float = 1.0,
         max_grad_norm: float | None = 1.0,
@@ -116,7 +117,8 @@ class TSPModule(LightningModule):
         batch = Batch(batch) if isinstance(batch, Tensor) else batch
         if self.compile_mode:
             torch.compiler.cudagraph_mark_step_begin()
-        seed_noise(self.progress.seed, self.device, self.progress.batches, self.global_rank)
+        counters = (self.progress.batches, self.global_rank)
+        seed_generator(self.device, derive(self.progress.seed, Stream.NOISE, *counters))
         objective = Objective(batch, self.cost, self._entropy_weight(batch))
         loss, draw = self.estimator.estimate(self.policy(batch.planar), objective)
         self.progress.count(len(batch.coords) * world_size(), draw.tours.shape[1])
@@ -141,7 +143,7 @@ class TSPModule(LightningModule):
         matrices = self.policy.hidden_matrices() if self.optimizer == "muon" else []
         taken = set(matrices)
         rest = [param for param in self.parameters() if param.requires_grad and param not in taken]
-        groups = [{"params": rest}, {"params": matrices, "muon": True}]
+        groups: list[dict[str, Any]] = [{"params": rest}, {"params": matrices, "muon": True}]
         return MuonAdam(groups if matrices else groups[:1], self.learning_rate)
 
     def configure_gradient_clipping(
@@ -197,7 +199,9 @@ class TSPModule(LightningModule):
         self.results = {tag: m.compute().item() for tag, m in metrics.items() if m.update_called}
         for metric in metrics.values():
             metric.reset()
-        self.log_dict(self.results, logger=False, sync_dist=True, reduce_fx="max")
+        # In a fit, `Monitor` gives them to the loggers, at the same step as the other curves.
+        to_loggers = self.trainer.state.fn != "fit"
+        self.log_dict(self.results, logger=to_loggers, sync_dist=True, reduce_fx="max")
 
     on_test_epoch_end = on_validation_epoch_end
 

@@ -87,10 +87,7 @@ class Monitor(Callback):
         self._validation_start = time.perf_counter()
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.sanity_checking:
-            return
-        if trainer.state.fn != "fit":
-            log_scalars(trainer, pl_module.results)
+        if trainer.sanity_checking or trainer.state.fn != "fit":
             return
         self._tick(pl_module)
         log_scalars(trainer, pl_module.results | _counters(pl_module))
@@ -99,9 +96,6 @@ class Monitor(Callback):
             self._log_picture(trainer, pl_module)
         tours, start = self._window  # throughput is that of training alone
         self._window = (tours, start + time.perf_counter() - self._validation_start)
-
-    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
-        log_scalars(trainer, pl_module.results)
 
     def _log_picture(self, trainer: Trainer, module: Any) -> None:
         for writer in tensorboard_writers(trainer):

@@ -3,7 +3,6 @@
 import enum
 
 import numpy as np
-import torch
 
 
 class Stream(enum.IntEnum):
@@ -16,12 +15,3 @@ def derive(seed: int, stream: Stream, *counters: int) -> int:
     """A 64-bit seed that is independent of those of any other stream or counters."""
     sequence = np.random.SeedSequence(seed, spawn_key=(stream, *counters))
     return int(sequence.generate_state(1, np.uint64)[0])
-
-
-def seed_noise(seed: int, device: torch.device, *counters: int) -> None:
-    """Reseed torch's generator for `device`, so that a step's noise follows from its counters."""
-    noise_seed = derive(seed, Stream.NOISE, *counters)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(noise_seed)
-    else:
-        torch.default_generator.manual_seed(noise_seed)

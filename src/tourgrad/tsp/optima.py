@@ -45,17 +45,15 @@ def cache_optima(batch: Batch) -> None:
     """Compute the optima that the cache lacks. An interrupted call keeps most of its work."""
     if cached_optima(batch) is not None:
         return
-    paths, lengths = _cache_files(batch), []
-    for count, coords in enumerate(_tracked(batch), 1):
-        path = paths[(count - 1) // _INSTANCES_PER_FILE]
-        if path.exists():
-            lengths.clear()
-            continue
-        lengths.append(_prove(coords, batch.metric))
-        if count % _INSTANCES_PER_FILE == 0 or count == len(batch.coords):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            save_optima(path, torch.tensor(lengths, dtype=torch.float64))
-            lengths.clear()
+    paths = _cache_files(batch)
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    lengths = torch.empty(len(batch.coords), dtype=torch.float64)
+    for i, coords in enumerate(_tracked(batch)):
+        file, place = divmod(i, _INSTANCES_PER_FILE)
+        if not paths[file].exists():
+            lengths[i] = _prove(coords, batch.metric)
+            if place + 1 == _INSTANCES_PER_FILE or i + 1 == len(lengths):
+                save_optima(paths[file], lengths[i - place : i + 1])
 
 
 def save_optima(path: Path, optima: Tensor) -> None:

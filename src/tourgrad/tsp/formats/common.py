@@ -67,7 +67,7 @@ def checked_coords(values: ArrayLike, lines: Sequence[int] = ()) -> NDArray[np.f
     valid = np.abs(coords) < _MAX_COORDINATE
     if not valid.all():
         *instance, row, _ = place = np.unravel_index(valid.argmin(), valid.shape)
-        where = f"line {lines[row]}" if lines else f"city {row}"
+        where = f"line {lines[int(row)]}" if lines else f"city {row}"
         where = f"instance {instance[0]}, {where}" if instance else where
         raise ValueError(f"{where}: a coordinate is NaN, infinite or too large: {coords[place]}")
     return coords

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 
-_NUMBER = re.compile(r"[+-]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"[+-]?((\d[\d.,]*(?<!,)|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE
+)
 # Spaces and apostrophes group digits, and a degree sign says nothing new.
 _TIDY = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("\xa0\u202f'\u2019°"))
 _SPACED = re.compile(r"[+-]?\d{1,3}( \d{3})+([.,]\d+)?")

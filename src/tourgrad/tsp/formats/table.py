@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from tourgrad.tsp.metrics import EUCLIDEAN, GREAT_CIRCLE
 
 _DELIMITERS = ";\t| ,"  # ties go to the first, since a comma may be a decimal mark
 _ROWS_TO_INSPECT = 100
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "average", "mean")
 _ROLES = {
     "x": r"x|x ?coord\w*|(coord\w*|pos\w*) ?x|x ?pos\w*|easting",
     "y": r"y|y ?coord\w*|(coord\w*|pos\w*) ?y|y ?pos\w*|northing",
@@ -56,6 +57,9 @@ def parse(text: str, name: str) -> list[Instance]:
     body += itertools.islice(rows, None if "instance" in roles else MAX_CITIES)
     if "instance" not in roles and len(body) > MAX_CITIES:
         check_cities(max(text.count("\n") - body[0].line + 1, len(body)))
+    for row in body if header else ():
+        if any(row.cells[len(header) :]):  # as when decimal commas are not quoted
+            raise ValueError(f"line {row.line}: more cells than the header has")
     columns = _named_columns(roles, body) or _unnamed_columns(roles, body, bool(header))
     groups = defaultdict(list)
     for row in body:
@@ -109,9 +113,9 @@ def _roles(header: list[str]) -> dict[str, int]:
     for column, cell in enumerate(header):
         words = re.sub(r"[\W_]+", " ", re.sub(r"[(\[].*", "", cell)).strip().lower()
         for role, pattern in _ROLES.items():
-            if re.fullmatch(pattern, words) and roles.setdefault(role, column) != column:
-                if role not in ("id", "name"):
-                    raise ValueError(f"two columns are named as {role}: keep one")
+            repeated = re.fullmatch(pattern, words) and roles.setdefault(role, column) != column
+            if repeated and role not in ("id", "name"):
+                raise ValueError(f"two columns are named as {role}: keep one")
     if "z" in roles and "x" in roles:
         raise ValueError("3D coordinates (a z column) are not supported")
     return roles
@@ -179,6 +183,11 @@ def _instance(name: str, points: list[np.ndarray], rows: list[_Row], columns: _C
             raise ValueError(f"line {line}: the city has no id")
         if "\N{REPLACEMENT CHARACTER}" in label:
             raise ValueError(f"line {line}: the name is not UTF-8: save the file as CSV UTF-8")
-    check_unique(labels, lines)
-    whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in labels)
-    return Instance(name, coords, columns.metric, list(map(int, labels)) if whole else labels)
+    if labels[-1].lower().rstrip(":") in _TOTALS:
+        raise ValueError(
+            f"line {lines[-1]}: {labels[-1]!r} looks like no city: delete or rename it"
+        )
+    whole = [re.fullmatch(r"(0|-?[1-9][0-9]{0,14})(\.0)?", label) for label in labels]
+    ids: Sequence[int | str] = [int(match[1]) for match in whole if match] if all(whole) else labels
+    check_unique(ids, lines)
+    return Instance(name, coords, columns.metric, ids)

@@ -1,0 +1,109 @@
+"""Time to a gap on the standard test sets. Runs stay in benchmarks/results, for the plot."""
+
+import json
+import shutil
+import statistics
+
+import torch
+from harness import HERE, RESULTS, Worker, header, row
+from matplotlib.figure import Figure
+from running import fit
+
+import tourgrad as tg
+from tourgrad.analysis.figures import plain_log_axis
+from tourgrad.analysis.logs import GAP, read_run
+from tourgrad.tsp.instances import standard_set
+from tourgrad.tsp.optima import shipped_optima
+
+COUNT = 1000
+POMO_SECONDS = 600
+MEASURES = ["one trajectory", "20 tours"]
+
+
+def gap(lengths, cities=20):
+    optima = shipped_optima("test", cities)[: len(lengths)]
+    return tg.OptimalityGap()(torch.tensor(lengths, dtype=torch.float64), optima).item()
+
+
+def test_gap(directory, cities=20, count=COUNT, decode="greedy", width=None):
+    coords = standard_set("test", cities, count)
+    found = tg.solve(coords, directory / "checkpoints/last.ckpt", decode, width, symmetries=1)
+    return gap([one.length for one in found], cities)
+
+
+def fresh(name):
+    shutil.rmtree(RESULTS / name, ignore_errors=True)
+    RESULTS.mkdir(exist_ok=True)
+    return RESULTS / name
+
+
+def against_pomo():
+    """Each point of ours is a whole default run, since its schedule needs an end."""
+    with Worker("rl4co") as peer:
+        pomo = [
+            [s, gap(one), gap(best)]
+            for s, one, best in peer("pomo", seconds=POMO_SECONDS, count=COUNT)
+        ]
+    header("run", "training s", "command s", *(f"gap %, {measure}" for measure in MEASURES))
+    row("rl4co POMO", f"{pomo[-1][0]:.0f}", "", *(f"{x:.3f}" for x in pomo[-1][1:]))
+    ours = []
+    for steps in (50, 100, 200, 400):
+        directory = fresh(f"steps-{steps}")
+        wall, log = fit(directory, f"--trainer.max_steps={steps}")
+        gaps = [test_gap(directory), test_gap(directory, decode="beam", width=20)]
+        ours.append([log["progress/seconds"][-1], *gaps, wall])
+        row(
+            f"tourgrad, {steps} steps",
+            f"{ours[-1][0]:.1f}",
+            f"{wall:.1f}",
+            *(f"{x:.3f}" for x in gaps),
+        )
+    for column, measure in enumerate(MEASURES, 1):
+        if first := next((point for point in ours if point[column] <= pomo[-1][column]), None):
+            sooner = [f"{pomo[-1][0] / seconds:.0f}x" for seconds in (first[0], first[-1])]
+            print(
+                f"\n{measure}: {sooner[0]} sooner, or {sooner[1]} if only tourgrad's start-up counts"
+            )
+    (RESULTS / "pomo.json").write_text(
+        json.dumps({"rl4co POMO": pomo, "tourgrad, short runs": ours})
+    )
+
+
+def shipped_configs():
+    header("config", "seeds", "command s", "greedy test gap %", "median")
+    for name, cities, seeds in [("tsp20-best", 20, 3), ("tsp50", 50, 1)]:
+        times, gaps = [], []
+        for seed in range(seeds):
+            directory, config = fresh(f"{name}-{seed}"), HERE.parent / f"configs/{name}.yaml"
+            times.append(fit(directory, "--config", config, f"--seed_everything={seed}")[0])
+            gaps.append(test_gap(directory, cities, len(shipped_optima("test", cities))))
+        listed = [", ".join(f"{x:.0f}" for x in times), ", ".join(f"{x:.3f}" for x in gaps)]
+        row(name, seeds, *listed, f"{statistics.median(gaps):.3f}")
+
+
+def plot():
+    figure = Figure(figsize=(12, 3.6), layout="constrained")
+    panels = figure.subplots(1, 3)
+    for index, (name, points) in enumerate(json.loads((RESULTS / "pomo.json").read_text()).items()):
+        for column, axes in enumerate(panels[:2], 1):
+            axes.plot(
+                *zip(*((p[0], p[column]) for p in points), strict=True),
+                f"C{1 - index}o-",
+                label=name,
+            )
+    for axes, name in [(panels[0], "tsp20-best"), (panels[2], "tsp50")]:
+        for index, directory in enumerate(sorted(RESULTS.glob(f"{name}-*"))):
+            curves, label = read_run(directory).curves, None if index else f"{name}, validation"
+            axes.plot(curves["seconds"], curves[GAP], "C2.-", label=label)
+    titles = [*(f"20 cities, {measure}" for measure in MEASURES), "50 cities, one trajectory"]
+    for axes, title, published in zip(panels, titles, [0.28, None, 1.76], strict=True):
+        if published:
+            axes.axhline(published, color="grey", linestyle=":", label="published Attention Model")
+        axes.set(title=title, xscale="log", xlabel="training seconds on 2 cores", ylabel="gap, %")
+        plain_log_axis(axes)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+        axes.grid(alpha=0.2)
+        axes.legend(fontsize=8)
+    figure.savefig(HERE.parent / "docs/time-to-gap.png", dpi=100)
+    print("Wrote docs/time-to-gap.png")

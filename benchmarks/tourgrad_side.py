@@ -1,0 +1,53 @@
+"""tourgrad's side of the benchmarks."""
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from serving import QUIET, StepClock, serve, timed
+
+import tourgrad as tg
+from tourgrad.cpu import keep_freed_memory
+from tourgrad.policies.linear import linear
+
+
+class Clock(StepClock, Callback):
+    pass
+
+
+def step(cities, batch, k, steps, estimator="MultiStart", policy="AttentionModel", tuned=None):
+    """`tuned` is None on the CPU. On a GPU it switches on bf16-mixed and CUDA graphs."""
+    published = {"optimizer": "adam", "learning_rate": 1e-4, "entropy_bonus": 0}
+    recipe = published if policy == "AttentionModel" else {}
+    module = tg.TSPModule(
+        getattr(tg, policy)(), compile_mode="reduce-overhead" if tuned else None, **recipe
+    )
+    clock = Clock()
+    Trainer(
+        accelerator="cpu" if tuned is None else "gpu",
+        devices=1,
+        precision="bf16-mixed" if tuned else "32-true",
+        max_steps=steps,
+        callbacks=[getattr(tg, estimator)(k), clock],
+        **QUIET,
+    ).fit(module, tg.TSPDataModule(cities, batch_size=batch))
+    return clock.seconds
+
+
+def inference(cities, count, width):
+    policy, coords = tg.AttentionModel(), torch.rand(count, cities, 2).numpy()
+    decode = "sample" if width > 1 else "greedy"
+    return timed(lambda: tg.solve(coords, policy, decode, width, symmetries=1))
+
+
+def matmul_flops_per_second():
+    """The best that float32 products reach here, by MKL or by oneDNN."""
+    keep_freed_memory()
+    x, weight = torch.randn(4096, 512), torch.randn(512, 512)
+    products = [lambda: linear(x, weight), lambda: x @ weight]
+    return 2 * 4096 * 512**2 / min(timed(product) for product in products * 20)
+
+
+def has_gpu():
+    return torch.cuda.is_available()
+
+
+serve(step, inference, matmul_flops_per_second, has_gpu)

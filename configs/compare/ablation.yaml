@@ -1,0 +1,13 @@
+# What each ingredient of the default recipe is worth, at equal wall time.
+settings:
+  data.steps_per_epoch: 100000
+seeds: [0, 1]
+budget: {seconds: 20}
+arms:
+  default: {}
+  Adam for Muon: {model.optimizer: adam, model.learning_rate: 0.003}
+  no canonical frame: {model.policy.canonical_frame: false}
+  no entropy bonus: {model.entropy_bonus: 0}
+  constant learning rate: {model.schedule: constant, model.learning_rate: 0.003}
+  no rotary positions: {model.policy.rotary: false}
+  no distance bias: {model.policy.distance_bias: false}

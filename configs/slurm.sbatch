@@ -1,0 +1,20 @@
+#!/bin/bash
+# Trains until the run is finished, however often the job is pre-empted or runs out of time:
+#   sbatch --gpus-per-node=4 configs/slurm.sbatch --config configs/h100-tsp100.yaml
+# Options before the script's name are sbatch's, and those after it are `tourgrad fit`'s.
+#SBATCH --job-name=tourgrad
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --cpus-per-task=4
+#SBATCH --time=04:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+srun --kill-on-bad-exit=0 tourgrad fit "$@" \
+    --trainer.num_nodes="$SLURM_JOB_NUM_NODES" --trainer.devices="$SLURM_NTASKS_PER_NODE"
+status=$?
+if [ "$status" -eq 75 ]; then # saved, but unfinished
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

@@ -1,0 +1,142 @@
+import csv
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from helpers import ROOT, TINY_RUN, small
+from scipy import stats
+
+import tourgrad as tg
+from tourgrad.analysis.gradients import measure
+from tourgrad.analysis.logs import GAP, Run
+from tourgrad.analysis.runner import own_share
+from tourgrad.analysis.study import DEFAULT_STUDY, Study
+from tourgrad.analysis.summary import Summary
+from tourgrad.cli.training import TrainingCLI
+from tourgrad.estimators import Objective
+from tourgrad.tsp.costs import Cost
+from tourgrad.tsp.instances import Batch
+
+
+def test_a_study_holds_the_budget_survives_a_failed_arm_and_rebuilds_from_logs(tourgrad):
+    study = {
+        "settings": dict(option[2:].split("=") for option in TINY_RUN) | {"data.num_cities": 20},
+        "seeds": [4],
+        "budget": {"tours": 16},
+        "arms": {
+            "=four": {"estimator.k": 4, "estimator": "UnorderedSet", "model.learning_rate": 0.003},
+            "fails": {"model.cost": "helpers.nan_cost"},
+            "refused": {"estimator.k": 3},
+            "one": {"estimator": "BatchBaseline"},
+        },
+    }
+    Path("study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+    with pytest.raises(SystemExit, match=r"(?s)refused: .*no multiple of 3.*fails, seed 4: .*NaN"):
+        tourgrad("compare", "--config=study.yaml", "--out=out")
+    four, one = (
+        yaml.safe_load(Path("out", arm, "seed 4/config.yaml").read_text())
+        for arm in ("=four", "one")
+    )
+    assert (four["data"]["batch_size"], four["model"]["learning_rate"]) == (4, 0.003)
+    assert (one["data"]["batch_size"], one["model"]["learning_rate"]) == (16, 0.01)
+    written = Path("out/summary.csv").read_text()
+    rows = list(csv.DictReader(written.splitlines()))
+    assert {(row["arm"], row["ci95"]) for row in rows} == {("'=four", ""), ("one", "")}
+    for path in [*Path("out").rglob("*.ckpt"), Path("out/summary.csv")]:
+        path.unlink()
+    assert "no interval" in tourgrad("compare", "--report", "--out=out")
+    assert Path("out/summary.csv").read_text() == written
+
+
+def test_the_summarys_statistics():
+    def run(arm, seed, gap, finished=True):
+        steps = np.array([10.0, 20.0])
+        curves = {
+            GAP: np.array([2 * gap, gap]),
+            "steps": steps,
+            "instances": 4 * steps,
+            "seconds": steps,
+        }
+        return Run(arm, seed, "LeaveOneOut", 4, finished, curves)
+
+    good, bad = [1.0, 1.4, 0.9], [1.5, 2.1, 1.2]
+    runs = [run(arm, *pair) for arm, gaps in [("a", bad), ("b", good)] for pair in enumerate(gaps)]
+    first, second = Summary([*runs, run("a", 9, 0.1, finished=False)], target=2.0).rows()
+    assert (first["arm"], first["final_gap_percent"]) == ("b", pytest.approx(1.1))
+    low, high = stats.ttest_rel(bad, good).confidence_interval()
+    assert second["difference_to_best"] == pytest.approx((low + high) / 2)
+    assert second["difference_ci95"] == pytest.approx((high - low) / 2)
+    assert first["instances_to_target"] == pytest.approx(4 * 40 / 3)
+    assert (second["seeds_on_target"], second["steps_to_target"]) == (2, None)
+
+
+def test_the_tasks_of_a_slurm_array_share_all_runs(monkeypatch):
+    monkeypatch.setenv("SLURM_ARRAY_TASK_MIN", "1")
+    monkeypatch.setenv("SLURM_ARRAY_TASK_COUNT", "3")
+    shares = []
+    for task in "123":
+        monkeypatch.setenv("SLURM_ARRAY_TASK_ID", task)
+        shares.append(own_share(list(range(7))))
+    assert shares == [[0, 3, 6], [1, 4], [2, 5]]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [DEFAULT_STUDY, *sorted(ROOT.glob("configs/compare/*.yaml"))],
+    ids=lambda path: path.name,
+)
+def test_the_shipped_studies_build(path):
+    study = Study.read(path)
+    for arm in study.arms:
+        k = TrainingCLI("fit", study.arguments(arm)).config_init.estimator.k
+        assert study.budget_arguments(k, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("arms: {a: {}}", "budget"),
+        ("budget: {tours: 8}\narms: {a: {}, a: {}}", "repeated"),
+        ("budget: {tours: 8}\narms: {a/b: {}, a_b: {}}", "share a folder"),
+        ("budget: {tours: 8}\narms: {a: {}}\nseed: 1", "unknown key 'seed'"),
+        ("budget: {tours: 8}\narms: {a: {}}\nbase: missing.yaml", "missing.yaml"),
+    ],
+)
+def test_a_bad_study_is_refused(tourgrad, text, cause):
+    Path("study.yaml").write_text(text)
+    with pytest.raises(SystemExit, match=cause):
+        tourgrad("compare", "--config=study.yaml")
+
+
+def test_gradients_finds_the_known_biases(tourgrad):
+    names = ["--estimators", "SampleMean", "UnorderedSet", "MultiStart"]
+    said = tourgrad(
+        "gradients", *names, "--k=4", "--repeats=200", "--num_cities=5", "--json", "--plot=plot.png"
+    )
+    for found, bias in zip(json.loads(said), [-0.25, 0, -0.25], strict=True):
+        assert abs(found["bias"] - bias) < 4 * found["bias_error"] < 0.15
+        assert abs(found["squared_bias"] - bias**2) < 4 * found["squared_bias_error"] + 0.002
+    assert Path("plot.png").exists()
+
+
+def test_the_measured_variance_is_the_enumerated_one():
+    policy, batch = small(), Batch(torch.rand(1, 4, 2))
+    distribution = policy(batch.coords)
+    tours, log_prob, _ = distribution.beam_search(6)
+    trained = [param for param in policy.parameters() if param.requires_grad]
+    grads = [
+        torch.cat([g.flatten() for g in torch.autograd.grad(term, trained, retain_graph=True)])
+        for term in (Cost()(batch, tours) * distribution.log_prob(tours))[0]
+    ]
+    grads, p = torch.stack(grads), log_prob[0].exp()
+    variance = p @ (grads - p @ grads).square().sum(1) / 8
+    found = measure("", tg.Reinforce(8), policy, Objective(batch, Cost()), 600)
+    assert found.variance == pytest.approx(variance.item(), rel=0.2)
+
+
+def test_digits_are_learned_from_their_sum_alone():
+    assert runpy.run_path(str(ROOT / "examples/digit_sum.py"))["train"]() > 0.95

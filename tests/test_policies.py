@@ -1,0 +1,83 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import POLICIES, is_permutation, small
+
+import tourgrad as tg
+from tourgrad.policies import layers
+from tourgrad.policies.linear import linear
+from tourgrad.tsp.instances import standard_set
+
+
+@pytest.mark.parametrize("cities", [20, 100])
+def test_converted_weights_give_the_published_tours(tourgrad, reference_data, cities):
+    folder = reference_data / "attention-model"
+    tourgrad("convert", folder / f"tsp{cities}.pt", "published.ckpt")
+    expected = np.load(folder / f"expected_tsp{cities}.npz")
+    policy = tg.load_policy("published.ckpt")
+    with policy.evaluating():
+        tours, log_prob, _ = policy(
+            standard_set("test", cities, len(expected["greedy_tour"]))
+        ).greedy()
+    same = (tours[:, 0].numpy() == expected["greedy_tour"]).all(1)
+    assert same.mean() >= 0.995
+    assert np.abs(log_prob[:, 0].numpy() - expected["greedy_log_prob"])[same].max() < 1e-3
+
+
+def test_convert_refuses_other_files_and_overwrites_nothing(tourgrad):
+    torch.save({"model": {"weight": torch.zeros(2)}}, "other.pt")
+    with pytest.raises(SystemExit, match="no Attention Model weights"):
+        tourgrad("convert", "other.pt", "new.ckpt")
+    with pytest.raises(SystemExit, match="exists"):
+        tourgrad("convert", "other.pt", "other.pt")
+
+
+def test_the_attention_models_decoder_is_the_papers_formula():
+    model, coords = small(tg.AttentionModel).eval(), torch.rand(1, 6, 2)
+    coords[0, :2] = torch.tensor([[0.0, 0], [1, 1]])
+    h, tour = model.encode(coords)[0], torch.tensor([3, 0, 5, 1, 2, 4])
+    keys, values, logit_keys = model.city_keys(h).chunk(3, -1)
+    query = model.graph_query(h.mean(0)) + model.step_query(torch.cat([h[3], h[5]]))
+    left = tour[3:]
+    heads = [
+        (keys[left, part] @ query[part] / 2).softmax(0) @ values[left, part]
+        for part in (slice(0, 4), slice(4, 8))
+    ]
+    logits = 10 * (logit_keys[left] @ model.glimpse_out(torch.cat(heads)) / math.sqrt(8)).tanh()
+    steps = model(coords).step_log_probs(tour[None, None])
+    torch.testing.assert_close(steps[0, 0, 3, left], logits.log_softmax(0))
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+def test_the_frame_undoes_shift_scale_rotation_reflection_and_order(policy_class):
+    policy, coords = small(policy_class, canonical_frame=True).eval(), torch.rand(8, 12, 2).double()
+    order = torch.randperm(12)
+    turn = torch.tensor([[0.6, 0.8], [0.8, -0.6]], dtype=torch.float64)
+    moved = (coords @ turn * 1e4 + 5e6)[:, order]
+    assert torch.equal(order[policy(moved).greedy().sequences], policy(coords).greedy().sequences)
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+def test_views_are_distinct_and_give_valid_tours(policy_class):
+    policy, coords = small(policy_class).eval(), torch.rand(2, 9, 2)
+    found = [policy(coords, view).greedy() for view in range(8)]
+    assert all(is_permutation(sample.sequences) for sample in found)
+    assert len({round(sample.log_prob.sum().item(), 4) for sample in found}) == 8
+
+
+@pytest.mark.parametrize("rows", [(32, 20), (7, 99)])
+def test_the_fast_linear_layer_equals_torchs(rows):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((*rows, 96), (128, 96), (128,))]
+    ours, theirs = linear(*inputs), torch.nn.functional.linear(*inputs)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+    grads = (torch.autograd.grad(y.sin().sum(), inputs) for y in (ours, theirs))
+    torch.testing.assert_close(*grads, atol=5e-3, rtol=1e-3)
+
+
+def test_both_attention_kernels_agree(monkeypatch):
+    policy, coords = small(), torch.rand(3, 10, 2)
+    plain = policy.encode(coords)
+    monkeypatch.setattr(layers, "_FEW_CITIES", 0)
+    torch.testing.assert_close(policy.encode(coords), plain)

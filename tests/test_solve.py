@@ -1,0 +1,148 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY_RUN, all_tours, numpy_length, small
+
+import tourgrad as tg
+from tourgrad.policies import search
+from tourgrad.training.checkpoint import PRETRAINED
+from tourgrad.tsp.instances import standard_set
+from tourgrad.tsp.optima import shipped_optima
+
+DECODES = ["greedy", "sample", "beam", "stochastic_beam"]
+
+
+def published_optima(folder):
+    lines = (line.split(":") for line in (folder / "optima.txt").read_text().splitlines())
+    return {name.strip(): int(length.split()[0]) for name, length in lines}
+
+
+def test_every_tsplib_file_is_solved_or_refused_and_optimal_tours_score_exactly(
+    tourgrad, reference_data
+):
+    folder, scored = reference_data / "tsplib", 0
+    refused = {"br17": "ATSP", "linhp318": "FIXED_EDGES", "usa13509": "limit"}
+    refused |= dict.fromkeys(["bays29", "gr24", "si175"], "EXPLICIT")
+    for path in folder.glob("*.*tsp"):
+        if path.stem in refused:
+            with pytest.raises(SystemExit, match=refused[path.stem]):
+                tourgrad("solve", path)
+            continue
+        tour, optimum = path.with_suffix(".opt.tour"), published_optima(folder)[path.stem]
+        known = ["--reference", tour] if tour.exists() else ["--optimum", optimum]
+        found = json.loads(tourgrad("solve", path, "--decode=greedy", "--json", *known))
+        assert sorted(found["tour"]) == list(range(1, len(found["tour"]) + 1))
+        assert found["length"] >= found["reference"] == optimum
+        scored += tour.exists()
+    assert scored == 14
+
+
+def test_the_default_search_is_within_two_percent_on_tsplib(reference_data):
+    folder = reference_data / "tsplib"
+    names = [
+        "berlin52",
+        "ch150",
+        "d198",
+        "eil51",
+        "eil76",
+        "kroA100",
+        "pr76",
+        "rat99",
+        "rd100",
+        "st70",
+    ]
+    ratios = [tg.solve(folder / f"{n}.tsp")[0].length / published_optima(folder)[n] for n in names]
+    assert np.mean(ratios) <= 1.02
+
+
+@pytest.mark.parametrize(("cities", "published"), [(20, 0.27), (50, 1.65), (100, 4.5)])
+def test_the_pretrained_policy_beats_the_published_ones(cities, published):
+    optima = shipped_optima("test", cities)
+    found = tg.solve(standard_set("test", cities, len(optima)), decode="greedy")
+    assert tg.OptimalityGap()(torch.tensor([one.length for one in found]), optima) < published
+    assert PRETRAINED.stat().st_size <= 3e6
+
+
+@pytest.mark.parametrize("decode", DECODES)
+def test_each_decoding_repeats_itself_and_keeps_the_input_order(decode):
+    generator = np.random.default_rng(0)
+    sets = [generator.random((n, 2)) for n in (9, 1, 30, 2, 9, 3)] + [np.ones((6, 2))]
+    first, second = (tg.solve(sets, decode=decode) for _ in range(2))
+    for coords, one, other in zip(sets, first, second, strict=True):
+        assert sorted(one.tour) == list(range(len(coords))) and one.tour == other.tour
+        assert one.length == pytest.approx(
+            numpy_length(coords[None], np.array([[one.tour]])).item()
+        )
+
+
+@pytest.mark.parametrize("decode", DECODES[1:])
+def test_a_wide_search_in_small_chunks_finds_the_optimum(decode, monkeypatch):
+    monkeypatch.setattr(search, "_CITIES_PER_CHUNK", 600)
+    coords = np.random.default_rng(0).random((3, 6, 2))
+    found = tg.solve(coords, small(), decode, width=950, symmetries=2)
+    best = numpy_length(coords, all_tours(6)[None].numpy()).min(1)
+    assert [one.length for one in found] == pytest.approx(best)
+
+
+def test_shifting_scaling_and_reordering_keep_the_greedy_tour():
+    generator = np.random.default_rng(1)
+    coords, order = generator.random((20, 60, 2)), generator.permutation(60)
+    moved = tg.solve(coords[:, order] * 3000 + [5e5, 5.4e6], decode="greedy")
+    assert [order[one.rows].tolist() for one in moved] == [
+        one.tour for one in tg.solve(coords, decode="greedy")
+    ]
+
+
+def test_outputs_keep_ids_and_text(tourgrad):
+    Path("in.csv").write_text(
+        "name,lat,lon\n=1+1,48,2\nKöln,51,7\n$x_$,41,12\nLeón,42,-5\n", "utf-8"
+    )
+    found = json.loads(tourgrad("solve", "in.csv", "--json", "--out=out.csv", "--plot=tour.png"))
+    assert (sorted(found["tour"]), found["metric"]) == (
+        ["$x_$", "=1+1", "Köln", "León"],
+        "great_circle_km",
+    )
+    rows = list(csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["id"] for row in rows] == [city.replace("=", "'=") for city in found["tour"]]
+    assert Path("tour.png").read_bytes().startswith(b"\x89PNG")
+    tourgrad("solve", "in.csv", "--out=out.tour")
+    assert "gap 0.00%" in tourgrad("solve", "in.csv", "--reference=out.tour")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--out=in.csv"], "is an input"),
+        (["--out=link.csv"], "is an input"),
+        (["--out=tour.xyz"], "must end in"),
+        (["--width=0"], "width"),
+        (["--width=9999999"], "at most"),
+        (["--decode=greedy", "--width=4"], "greedy"),
+        (["--checkpoint=in.csv"], "no checkpoint"),
+    ],
+)
+def test_bad_options_are_refused(tourgrad, arguments, cause):
+    Path("in.csv").write_text("0,0\n1,0\n0,1\n")
+    Path("link.csv").symlink_to("in.csv")
+    with pytest.raises(SystemExit, match=cause):
+        tourgrad("solve", "in.csv", *arguments)
+    assert Path("in.csv").read_text() == "0,0\n1,0\n0,1\n"
+
+
+def test_the_readers_feed_training_and_evaluation_in_the_files_own_units(tourgrad):
+    generator = np.random.default_rng(0)
+    rows = [f"{i},{a},{b}\n" for i in range(6) for a, b in generator.random((5 + i % 2, 2)) * 9]
+    Path("own.csv").write_text("instance,lat,lon\n" + "".join(rows))
+    tourgrad(
+        "fit", *TINY_RUN, "--data.train_file=own.csv", "--data.val_file=own.csv", "--run_dir=run"
+    )
+    said = tourgrad(
+        "test", "--run_dir=run", "--data.test_file=own.csv", "--data.compute_optima=true"
+    )
+    found = tg.solve("own.csv", "run/checkpoints/best.ckpt", "greedy")
+    assert f"{np.mean([one.length for one in found]):.3f}"[:-1] in said
+    assert "test/gap_percent" in said

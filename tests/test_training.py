@@ -1,0 +1,255 @@
+"""Training from plain Python."""
+
+import copy
+import math
+
+import pytest
+import torch
+from helpers import (
+    ESTIMATORS,
+    POLICIES,
+    assert_same_weights,
+    estimator,
+    events,
+    load,
+    numpy_length,
+    small,
+    torch_first_x,
+    trainer,
+)
+from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.loggers import TensorBoardLogger
+
+import tourgrad as tg
+from tourgrad.estimators import Objective
+from tourgrad.training.entropy import entropy_scale
+from tourgrad.training.optimizer import orthogonalize
+from tourgrad.tsp.costs import Cost
+from tourgrad.tsp.instances import Batch
+
+
+def data(**arguments):
+    defaults = {"num_cities": 8, "batch_size": 4, "steps_per_epoch": 4, "val_size": 6}
+    return tg.TSPDataModule(**defaults | arguments)
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_every_estimator_trains_every_policy_into_a_plain_checkpoint(name, policy_class, precision):
+    module = tg.TSPModule(small(policy_class))
+    before = copy.deepcopy(module.policy.state_dict())
+    trainer(estimator(name), tg.Checkpointer("."), max_steps=6, precision=precision).fit(
+        module, data()
+    )
+    assert module.progress.skipped_updates == 0
+    assert load("last.ckpt")["tourgrad"]["format"] == 1
+    after = tg.load_policy("last.ckpt").state_dict()
+    torch.testing.assert_close(after, module.policy.state_dict())
+    assert sum(not torch.equal(before[key], after[key]) for key in before) >= len(before) - 2
+
+
+def test_the_default_recipe_learns():
+    module = tg.TSPModule()
+    trainer(tg.LeaveOneOut(), max_steps=150).fit(
+        module, tg.TSPDataModule(batch_size=32, val_size=300)
+    )
+    assert module.results["val/gap_percent"] < 3
+
+
+def hard_cases():
+    line = torch.linspace(0, 1, 8)[None, :, None].expand(2, -1, 2)
+    return {
+        "200 cities": (torch.rand(2, 200, 2), 1),
+        "nearly deterministic": (torch.rand(2, 8, 2), 300),
+        "duplicates": (torch.rand(2, 4, 2).repeat(1, 2, 1), 1),
+        "one point": (torch.ones(2, 5, 2), 1),
+        "collinear": (line, 1),
+        "3 cities, fewer tours than k": (torch.rand(2, 3, 2), 1),
+    }
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+@pytest.mark.parametrize("case", hard_cases())
+def test_gradients_are_finite_in_hard_cases(policy_class, case):
+    coords, sharpness = hard_cases()[case]
+    callbacks = [estimator(name) for name in ESTIMATORS] + [tg.UnorderedSet(64)]
+    callbacks += [tg.WithoutReplacement(8, variant) for variant in ("plain", "baseline")]
+    for callback in callbacks:
+        policy = small(policy_class)
+        (
+            policy.project if policy_class is tg.CompactPolicy else policy.city_keys
+        ).weight.data *= sharpness
+        callback.attach(policy)
+        loss, draw = callback.estimate(policy(coords), Objective(Batch(coords), Cost(), 0.05))
+        loss.backward()
+        grads = [param.grad for param in policy.parameters() if param.requires_grad]
+        assert all(x.isfinite().all() for x in (loss, callback.weights(draw), *grads)), callback
+
+
+def test_a_numpy_cost_trains_like_the_built_in_one():
+    weights = []
+    for cost in ("tour_length", numpy_length):
+        torch.manual_seed(0)
+        module = tg.TSPModule(small(), cost=cost, learning_rate=1e-4)
+        trainer(tg.LeaveOneOut(), max_steps=3).fit(module, data(num_cities=20))
+        weights.append(module.state_dict())
+    torch.testing.assert_close(*weights, atol=5e-5, rtol=0)
+    assert "val/gap_percent" not in module.results
+
+
+def test_a_cost_of_the_first_city_is_learned_with_the_frame_off():
+    module = tg.TSPModule(small(canonical_frame=False), cost=torch_first_x, learning_rate=0.03)
+    trainer(tg.LeaveOneOut(), max_steps=60).fit(module, data(steps_per_epoch=60, val_size=200))
+    assert module.results["val/cost"] < 0.2  # the leftmost of 8 cities averages 0.11, any one 0.5
+
+
+def test_the_entropy_scale_follows_the_costs_unit_and_ignores_its_offset():
+    batch = Batch(torch.rand(4, 10, 2))
+    moved = Cost(lambda coords, tours: 7 * numpy_length(coords, tours) - 1000)
+    torch.testing.assert_close(entropy_scale(moved, batch), 7 * entropy_scale(Cost(), batch))
+
+
+def test_muon_orthogonalizes():
+    matrices = torch.randn(3, 16, 48)
+    u, _, vh = torch.linalg.svd(matrices, full_matrices=False)
+    stretch = u.mT @ orthogonalize(matrices) @ vh.mT
+    torch.testing.assert_close(stretch, torch.eye(16).expand(3, -1, -1), atol=0.35, rtol=0)
+
+
+def test_the_papers_optimiser_is_adam():
+    module = tg.TSPModule(small(tg.AttentionModel), optimizer="adam", learning_rate=0.01)
+    twin = copy.deepcopy(module.policy)
+    optimizers = [module.configure_optimizers(), torch.optim.Adam(twin.parameters(), 0.01)]
+    for _ in range(3):
+        for ours, theirs in zip(module.parameters(), twin.parameters(), strict=True):
+            ours.grad = theirs.grad = torch.randn_like(ours)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(module.policy.state_dict(), twin.state_dict())
+
+
+class SpoilStepThree(Callback):
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        if trainer.global_step == 2:
+            self.before = copy.deepcopy((module.state_dict(), optimizer.state_dict()["state"]))
+            module.policy.project.weight.grad[0, 0] = math.nan
+
+    def on_train_batch_end(self, trainer, module, *_):
+        if trainer.global_step == 3:
+            after = (module.state_dict(), trainer.optimizers[0].state_dict()["state"])
+            torch.testing.assert_close(after, self.before, atol=0, rtol=0)
+
+
+def test_a_non_finite_gradient_changes_nothing_and_is_reported():
+    module = tg.TSPModule(small())
+    with pytest.warns(UserWarning, match="Skipped 1 non-finite"):
+        trainer(tg.Critic(), SpoilStepThree(), max_steps=5).fit(module, data())
+    assert all(param.isfinite().all() for param in module.parameters())
+
+
+class Record(Callback):
+    def __init__(self):
+        self.batches, self.rates = [], []
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        self.batches.append(batch.coords)
+        self.rates.append(trainer.optimizers[0].param_groups[0]["lr"])
+
+
+def record(callback, datamodule, **arguments):
+    torch.manual_seed(5)
+    recorder = Record()
+    trainer(callback, recorder, **arguments).fit(tg.TSPModule(small()), datamodule)
+    return recorder
+
+
+def test_one_seed_gives_every_estimator_and_batch_size_the_same_instances():
+    first = record(tg.Critic(), data(batch_size=6), max_steps=6).batches
+    second = record(tg.UnorderedSet(), data(batch_size=4), max_steps=9).batches
+    assert torch.equal(torch.cat(first), torch.cat(second))
+    assert len(torch.cat(first).unique(dim=0)) == 36
+
+
+def test_sizes_cover_a_range_and_a_curriculum_grows():
+    sizes = record(tg.LeaveOneOut(2), data(num_cities=(4, 6), steps_per_epoch=30), max_steps=30)
+    assert {coords.shape[1] for coords in sizes.batches} == {4, 5, 6}
+    growing = record(tg.LeaveOneOut(2), data(num_cities=12, grow_from=4), max_steps=6)
+    assert [coords.shape[1] for coords in growing.batches] == [4, 6, 8, 10, 12, 12]
+
+
+@pytest.mark.parametrize(
+    "length", [{"max_steps": 8}, {"max_epochs": 2}, {"max_epochs": 4, "accumulate_grad_batches": 2}]
+)
+def test_the_schedule_follows_the_runs_length(length):
+    rates = record(tg.LeaveOneOut(2), data(), **length).rates
+    assert max(rates[1:]) == pytest.approx(0.01 * 7 / 8)
+    assert rates[-1] == pytest.approx(0.01 / 8)
+
+
+def test_the_rollout_baseline_is_replaced_only_by_a_better_policy():
+    for learning_rate, replaced in [(0.0, False), (0.02, True)]:
+        module = tg.TSPModule(small(distance_bias=False), learning_rate=learning_rate)
+        callback = tg.GreedyRollout(k=4, challenge_size=300)
+        trainer(callback, max_epochs=1).fit(module, data(batch_size=32, steps_per_epoch=30))
+        assert (callback.challenges, callback.replacements) == (1, replaced)
+        torch.testing.assert_close(callback.frozen.state_dict(), module.policy.state_dict())
+
+
+def test_the_critic_explains_more_than_the_moving_average():
+    callback, module = tg.Critic(), tg.TSPModule(small(), entropy_bonus=0)
+    trainer(callback, max_steps=120).fit(module, data(batch_size=32, steps_per_epoch=120))
+    batch = Batch(torch.rand(2000, 8, 2))
+    _, draw = callback.estimate(module(batch.coords), Objective(batch, Cost()))
+    assert callback.statistics(draw)["critic_loss"] < 0.85 * draw.cost.var()
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize("name", ["GreedyRollout", "Critic", "WithoutReplacement"])
+def test_resuming_from_any_of_lightnings_checkpoints_is_exact(name, accumulate, tmp_path):
+    def fit(folder, ckpt_path=None):
+        torch.manual_seed(1 if ckpt_path else 0)
+        saves = [
+            ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1),
+            ModelCheckpoint(folder, "{epoch}", save_on_train_epoch_end=True, save_top_k=-1),
+        ]
+        run = trainer(
+            estimator(name),
+            tg.Checkpointer(folder),
+            *saves,
+            max_epochs=3,
+            accumulate_grad_batches=accumulate,
+        )
+        run.fit(tg.TSPModule(small(tg.AttentionModel)), data(), ckpt_path=ckpt_path)
+
+    fit("whole")
+    for start in ["step=1", "step=4", "epoch=0"]:  # mid-epoch, a last batch, an epoch's end
+        fit(start, f"whole/{start}.ckpt")
+        assert_same_weights("whole/last.ckpt", f"{start}/last.ckpt")
+
+
+def test_measuring_the_variance_logs_it_and_leaves_the_run_unchanged():
+    for folder, extra in [("plain", []), ("measured", [tg.GradientVariance(2, repeats=3)])]:
+        torch.manual_seed(0)
+        logger = TensorBoardLogger(folder, "", "")
+        run = trainer(tg.Critic(), tg.Checkpointer(folder), *extra, max_steps=4, logger=logger)
+        run.fit(tg.TSPModule(small(tg.AttentionModel)), data())
+    assert_same_weights("plain/last.ckpt", "measured/last.ckpt")
+    logged = events("measured").Scalars("train/gradient_variance")
+    assert [event.step for event in logged if event.value > 0] == [2, 4]
+
+
+def test_a_module_loads_without_its_estimator():
+    module = tg.TSPModule(small(tg.AttentionModel), cost="longest_edge")
+    trainer(tg.MultiStart(), tg.Checkpointer("."), max_steps=2).fit(module, data())
+    loaded = tg.TSPModule.load_from_checkpoint("last.ckpt")
+    assert (loaded.cost.name, loaded.policy.fixed_start) == ("longest_edge", True)
+    (results,) = trainer().validate(loaded, data(), ckpt_path="last.ckpt", verbose=False)
+    assert results == pytest.approx(module.results)
+
+
+@pytest.mark.parametrize("callbacks", [[], [tg.LeaveOneOut(), tg.Reinforce()]])
+def test_training_needs_exactly_one_estimator(callbacks):
+    with pytest.raises(ValueError, match="exactly one estimator"):
+        trainer(*callbacks, max_steps=1).fit(tg.TSPModule(small()), data())
