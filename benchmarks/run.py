@@ -7,6 +7,7 @@ that has it. Each part prints a Markdown table.
 import argparse
 
 import running
+import solving
 import speed
 import time_to_gap
 
@@ -20,6 +21,7 @@ PARTS = {
     "overhead": running.overhead,
     "scaling": running.scaling,
     "memory": running.memory,
+    "pretrained": solving.pretrained,
     "gpu": speed.gpu,
 }
 

@@ -51,13 +51,13 @@ def scaling():
 
 
 def resident_megabytes(*arguments):
-    """Run a command, and return its resident memory each second and its peak. Linux only."""
+    """Run a command, and return samples of its resident memory and its peak. Linux only."""
     process = subprocess.Popen([*TOURGRAD, *map(str, arguments)], stdout=subprocess.DEVNULL)
     samples = []
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
         pages = Path(f"/proc/{process.pid}/statm").read_text().split()[1]
         samples.append(int(pages) * os.sysconf("SC_PAGE_SIZE") >> 20)
-        time.sleep(1)
+        time.sleep(0.05)
     if ended[1]:
         raise RuntimeError(f"tourgrad {arguments} failed")
     return samples, ended[2].ru_maxrss >> 10

@@ -61,9 +61,7 @@ def against_pomo():
     for column, measure in enumerate(MEASURES, 1):
         if first := next((point for point in ours if point[column] <= pomo[-1][column]), None):
             sooner = [f"{pomo[-1][0] / seconds:.0f}x" for seconds in (first[0], first[-1])]
-            print(
-                f"\n{measure}: {sooner[0]} sooner, or {sooner[1]} if only tourgrad's start-up counts"
-            )
+            print(f"\n{measure}: {sooner[0]} sooner, or {sooner[1]} with our start-up counted")
     (RESULTS / "pomo.json").write_text(
         json.dumps({"rl4co POMO": pomo, "tourgrad, short runs": ours})
     )

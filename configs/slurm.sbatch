@@ -11,7 +11,8 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun --kill-on-bad-exit=0 tourgrad fit "$@" \
+# --wait ends the ranks that outlive a crashed one.
+srun --kill-on-bad-exit=0 --wait=120 tourgrad fit "$@" \
     --trainer.num_nodes="$SLURM_JOB_NUM_NODES" --trainer.devices="$SLURM_NTASKS_PER_NODE"
 status=$?
 if [ "$status" -eq 75 ]; then # saved, but unfinished

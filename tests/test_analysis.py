@@ -16,7 +16,7 @@ from tourgrad.analysis.logs import GAP, Run
 from tourgrad.analysis.runner import own_share
 from tourgrad.analysis.study import DEFAULT_STUDY, Study
 from tourgrad.analysis.summary import Summary
-from tourgrad.cli.training import TrainingCLI
+from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.estimators import Objective
 from tourgrad.tsp.costs import Cost
 from tourgrad.tsp.instances import Batch

@@ -11,7 +11,7 @@ import yaml
 from helpers import ROOT, TINY_RUN, assert_same_weights, events, load
 
 import tourgrad as tg
-from tourgrad.cli.training import TrainingCLI
+from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.training.run_directory import RunDirectory
 
 LAST = Path("run/checkpoints/last.ckpt")

@@ -15,7 +15,7 @@ from cluster import UNFINISHED, command, fit, observed
 from helpers import ESTIMATORS, TINY_RUN, assert_same_weights, events, load
 
 import tourgrad as tg
-from tourgrad.cli.training import TrainingCLI
+from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.estimators import Objective
 from tourgrad.functional import Sample
 from tourgrad.training.entropy import entropy_scale

@@ -11,7 +11,7 @@ from tourgrad.functional import distribution as decoding
 from tourgrad.tsp.costs import Cost
 from tourgrad.tsp.instances import Batch
 
-CITIES, REPEATS, COPIES = 5, 30, 500
+CITIES, REPEATS, COPIES = 5, 30, 1200
 
 
 def problem(policy_class):

@@ -36,7 +36,8 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
 
 def _train(study: Study, out: Path, at_once: int | None) -> list[str]:
     from tourgrad.analysis.runner import Job, own_share, run_jobs
-    from tourgrad.cli.training import TrainingCLI, quieten
+    from tourgrad.cli.lightning import TrainingCLI
+    from tourgrad.cli.training import quieten
 
     quieten()
     arms, failures, devices = {}, [], 1

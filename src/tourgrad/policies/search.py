@@ -53,9 +53,9 @@ class Search:
 
     Args:
         decode: `greedy` follows one trajectory; the others find `width` tours.
-        width: Tours for each view. If unset: 128, and fewer above 200 cities.
-        symmetries: Symmetric views of each instance to search. If unset: 1 for `greedy`, else 8,
-            and fewer above 400 cities.
+        width: Tours for each view. If unset: 256, and fewer above 200 cities.
+        symmetries: Symmetric views of each instance to search. If unset: 1 for `greedy`, else 32,
+            and fewer above 200 cities.
         seed: Of the noise in `sample` and `stochastic_beam`.
     """
 
@@ -105,8 +105,8 @@ class Search:
     def _effort(self, policy: Policy, cities: int) -> tuple[int, int]:
         """The width and the number of views, with defaults that keep large instances quick."""
         greedy = self.decode == "greedy"
-        width = self.width or (1 if greedy else max(int(128 * min(200 / cities, 1) ** 1.5), 1))
-        views = self.symmetries or (1 if greedy else max(int(8 * min(400 / cities, 1)), 1))
+        width = self.width or (1 if greedy else max(int(256 * min(200 / cities, 1) ** 1.5), 1))
+        views = self.symmetries or (1 if greedy else max(int(32 * min(200 / cities, 1)), 1))
         if "beam" in self.decode and width * cities > MAX_BEAM_CITIES:
             raise ValueError(
                 f"a beam on {cities} cities is at most {MAX_BEAM_CITIES // cities} wide"

@@ -49,7 +49,7 @@ class Length(NamedTuple):
     def of(cls, config: Config) -> "Length":
         trainer = config["trainer"]
         steps, epochs, time = (trainer.get(key.removeprefix("trainer.")) for key in _LENGTH)
-        batches = config.get("data", {}).get("steps_per_epoch", math.inf)
+        batches = config.get("data", {}).get("steps_per_epoch", 1)
         by_epochs = _limit(epochs) * math.ceil(batches / trainer["accumulate_grad_batches"])
         duration = None if time is None else Timer(time).time_remaining()
         return cls(min(_limit(steps), by_epochs), math.inf if duration is None else duration)

@@ -1,0 +1,54 @@
+"""The manual's examples: quick ones are run, and long trainings are checked up to their start."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+from tourgrad.cli.lightning import TrainingCLI
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [block for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+
+
+def commands(pattern):
+    lines = (
+        line.removeprefix(".venv/bin/") for block in blocks("sh") for line in block.splitlines()
+    )
+    return [line for line in lines if re.match(f"tourgrad ({pattern})", line)]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_checkout(_isolated):
+    for folder in ("configs", "examples", "lightning_logs/default-recipe"):
+        shutil.copytree(ROOT / folder, folder, ignore=shutil.ignore_patterns("checkpoints"))
+
+
+@pytest.mark.parametrize("line", commands("solve|optima|gradients.*--estimators|compare --report"))
+def test_a_quick_command_works(tourgrad, line):
+    assert tourgrad(*shlex.split(line, comments=True)[1:]).strip()
+
+
+@pytest.mark.parametrize("line", commands("fit"))
+def test_a_training_command_is_understood(line):
+    on_cpu = ["--trainer.accelerator=cpu", "--trainer.devices=1"]
+    assert TrainingCLI("fit", shlex.split(line, comments=True)[2:] + on_cpu).model.policy
+
+
+@pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.splitlines()[-1][:40])
+def test_a_python_example_runs(code):
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
