@@ -62,7 +62,7 @@ def estimators():
             for n, batch, k in [(20, 128, 4), (20, 64, 8), (50, 64, 8)]:
                 step = partial(ours, "step", cities=n, batch=batch, k=k, steps=8, policy=policy)
                 plain, *others = alternate(
-                    [partial(step, estimator=name) for name in names], ROUNDS
+                    [partial(step, estimator=name) for name in names], 3 * ROUNDS
                 )
                 row(
                     policy,

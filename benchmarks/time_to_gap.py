@@ -102,6 +102,6 @@ def plot():
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.2)
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=8, loc="lower left")
     figure.savefig(HERE.parent / "docs/time-to-gap.png", dpi=100)
     print("Wrote docs/time-to-gap.png")

@@ -103,7 +103,7 @@ def test_the_same_test_rejects_a_root_gumbel_fixed_at_zero(policy_class, monkeyp
         return torch.ones_like(like) if like.shape[-1] == 1 else free(like)
 
     monkeypatch.setattr(decoding, "exponential_like", fixed_root)
-    assert not is_unbiased(tg.WithoutReplacement(k=4, variant="baseline"), policy_class)
+    assert not is_unbiased(tg.WithoutReplacement(k=4, variant="plain"), policy_class)
 
 
 @pytest.mark.parametrize("policy_class", POLICIES)

@@ -15,6 +15,9 @@ from tourgrad.functional.noise import categorical, exponential_like
 State = tuple[Tensor, ...]
 """Tensors of shape `[batch, k, ...]`: all that a model remembers of `k` prefixes."""
 
+# Capping 1 / p keeps 0 * inf away. It reorders only sequences that are rarer still.
+_RAREST = 1e30
+
 
 class Sample(NamedTuple):
     """`k` sequences for each instance, without gradients.
@@ -110,45 +113,59 @@ class Autoregressive(ABC):
 
     @compilable
     def _search(self, k: int, stochastic: bool) -> Sample:
+        """Keep the `k` prefixes of the lowest rank.
+
+        A rank is `-log p`, or in a stochastic search `exp(-G)` for the perturbed log-probability G.
+        """
         state = self.start(k)
         batch, device = len(state[0]), state[0].device
-        log_prob = torch.zeros(batch, k, 1, device=device)
-        log_prob[:, 1:] = -math.inf
-        # Beams of the lowest rank survive. A stochastic beam's rank is `exp(-G)`, for its perturbed
-        # log-probability G. The root's is a free draw: fixing it would bias the threshold.
-        rank = exponential_like(log_prob) - log_prob if stochastic else -log_prob
-        pruned = [torch.full((batch, 1), math.inf, device=device)]
-        offset = torch.arange(0, batch * k, k, device=device)[:, None]
-        sequences = torch.zeros(batch, k, self.length, dtype=torch.long, device=device)
+        beams = torch.arange(batch * k, device=device)
+        first_beams = beams.view(batch, k)[:, :1]
+        rank = torch.zeros(batch, k, 1, device=device)
+        rank[:, 1:] = math.inf
+        if stochastic:  # the root's rank is a free draw: fixing it would bias the threshold
+            rank += exponential_like(rank)
+        rarity = certain = torch.ones_like(rank)
+        history, pruned = [], [torch.full((batch, 1), math.inf, device=device)]
         for step in range(self.length):
-            token = self.forced(state, step)
+            token, parent, prob = self.forced(state, step), beams, certain
             if token is None:
                 logits = self.logits(state, step)
-                if stochastic:
-                    probs = logits.softmax(-1)
-                    ranks = _race(probs, log_prob, rank)
-                else:
-                    ranks = logits.log_softmax(-1).add_(log_prob).neg_()
-                tokens = ranks.shape[-1]
+                tokens = logits.shape[-1]
+                probs = logits.softmax(-1) if stochastic else logits
+                ranks = _race(probs, rarity, rank) if stochastic else rank - logits.log_softmax(-1)
                 best, index = _lowest(ranks.flatten(1), min(k + 1, k * tokens))
-                pruned.append(best[:, k:])
                 rank = best[:, :k, None]
+                pruned.append(best[:, k:])
                 # Empty beams follow the best one, so that the model sees only possible prefixes.
                 index = torch.where(best[:, :k] < math.inf, index[:, :k], index[:, :1])
-                parent, token = (index // tokens + offset).flatten(), index % tokens
-                if stochastic:
-                    chosen = probs.flatten(1).gather(1, index)[..., None]
-                    log_prob = chosen.log_().add_(_select(log_prob, parent))
-                else:
-                    log_prob = -rank
-                sequences = _select(sequences, parent)
+                beam = index.div(tokens, rounding_mode="trunc")
+                token, parent = index.sub(beam, alpha=tokens), (beam + first_beams).flatten()
                 state = tuple(_select(part, parent) for part in state)
-            sequences[..., step] = token
+                if stochastic:
+                    prob = probs.flatten(1).gather(1, index)[..., None]
+                    rarity = (_select(rarity, parent) / prob).clamp_(max=_RAREST)
+            history.append((token, parent, prob))
             state = self.advance(state, token, step)
-        threshold = -torch.cat(pruned, 1).amin(1).log() if stochastic else None
-        return Sample(
-            sequences, log_prob.masked_fill(rank == math.inf, -math.inf)[..., 0], threshold
-        )
+        sequences, log_prob = _trace_back(history)
+        if not stochastic:
+            return Sample(sequences, -rank[..., 0])
+        log_prob = log_prob.masked_fill(rank[..., 0] == math.inf, -math.inf)
+        return Sample(sequences, log_prob, -torch.cat(pruned, 1).amin(1).log())
+
+
+def _trace_back(history: list[tuple[Tensor, Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """The final beams' sequences and log-probabilities, from each step's (token, parent, prob)."""
+    tokens, parents, probs = zip(*history, strict=True)
+    ancestors = [torch.arange(tokens[0].numel(), device=tokens[0].device)]
+    for parent in parents[:0:-1]:
+        ancestors.append(parent.index_select(0, ancestors[-1]))
+    lineage = torch.stack(ancestors[::-1], 1)
+    sequences, chosen = (
+        torch.stack(steps, 2).view_as(lineage).gather(0, lineage).view(*tokens[0].shape, -1)
+        for steps in (tokens, probs)
+    )
+    return sequences, chosen.log().sum(-1)
 
 
 def _likeliest(probs: Tensor) -> Tensor:
@@ -171,16 +188,16 @@ def _lowest(ranks: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _select(beams: Tensor, parent: Tensor) -> Tensor:
+    if beams.stride(1) == 0:  # all beams share it
+        return beams
     return beams.flatten(0, 1).index_select(0, parent).view(beams.shape)
 
 
-def _race(probs: Tensor, log_prob: Tensor, rank: Tensor) -> Tensor:
-    """The ranks of a prefix's children, given that the lowest is the prefix's own `rank`.
+def _race(probs: Tensor, rarity: Tensor, rank: Tensor) -> Tensor:
+    """The ranks of the children of a prefix of probability `1 / rarity`, the lowest its own `rank`.
 
     `exp(-G)` is the time at which an exponential clock of rate `p` rings. The first child rings
     with its parent; clocks have no memory, so the others keep their delays after it.
     """
     times = exponential_like(probs).div_(probs)
-    delays = times.sub_(times.amin(-1, keepdim=True))
-    # Capping 1 / p keeps 0 * inf away. It reorders only sequences of a probability below 1e-30.
-    return torch.addcmul(rank, delays, log_prob.clamp(min=-70).neg_().exp_())
+    return times.sub_(times.amin(-1, keepdim=True)).mul_(rarity).add_(rank)

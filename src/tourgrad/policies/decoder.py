@@ -137,8 +137,10 @@ class TourDistribution(Autoregressive):
         return torch.autocast(self.device.type, enabled=False) if mixed else nullcontext()
 
     def _context(self, first: Tensor) -> Tensor:
+        shared = first.stride(1) == 0
         with self._full_precision():
-            return self.pointer.context(first)
+            context = self.pointer.context(first[:, :1] if shared else first)
+        return context.expand(*first.shape, *context.shape[2:])
 
     def _opening_log_probs(self, tours: Tensor) -> Tensor:
         if self.opening.is_floating_point():

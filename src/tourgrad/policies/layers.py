@@ -60,12 +60,17 @@ def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
     return torch.view_as_real(pairs * rotation).flatten(-2)
 
 
+class _ReLU(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.relu() if x.requires_grad else x.relu_()
+
+
 class _Layer(nn.Module):
     def __init__(self, width: int, heads: int, feed_forward: int, norm: type[nn.Module]) -> None:
         super().__init__()
         self.attention = SelfAttention(width, heads)
         self.feed_forward = nn.Sequential(
-            Linear(width, feed_forward), nn.ReLU(), Linear(feed_forward, width)
+            Linear(width, feed_forward), _ReLU(), Linear(feed_forward, width)
         )
         self.norms = nn.ModuleList([norm(width), norm(width)])
 
