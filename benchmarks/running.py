@@ -1,6 +1,7 @@
 """Whole commands: their overhead, their scaling over ranks, and their memory."""
 
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def scaling():
             _, log = fit(directory, *length, *ddp, OMP_NUM_THREADS="1")
         return statistics.median(log["perf/tours_per_second"])
 
-    one, two = alternate([lambda: throughput(1), lambda: throughput(2)], 3)
+    one, two = alternate([lambda: throughput(1), lambda: throughput(2)], 5)
     header("one rank, tours/s", "two ranks, tours/s", "speed-up")
     row(f"{statistics.median(one):,.0f}", f"{statistics.median(two):,.0f}", ratio(two, one)[1])
 
@@ -53,14 +54,16 @@ def scaling():
 def resident_megabytes(*arguments):
     """Run a command, and return samples of its resident memory and its peak. Linux only."""
     process = subprocess.Popen([*TOURGRAD, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    samples = []
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-        pages = Path(f"/proc/{process.pid}/statm").read_text().split()[1]
-        samples.append(int(pages) * os.sysconf("SC_PAGE_SIZE") >> 20)
+    samples, peak = [], 0
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        if found := re.search(r"VmHWM:\s+(\d+).*VmRSS:\s+(\d+)", status, re.DOTALL):
+            peak = int(found[1]) >> 10
+            samples.append(int(found[2]) >> 10)
         time.sleep(0.05)
-    if ended[1]:
+    if process.returncode:
         raise RuntimeError(f"tourgrad {arguments} failed")
-    return samples, ended[2].ru_maxrss >> 10
+    return samples, peak
 
 
 def memory():

@@ -60,6 +60,4 @@ def _tsplib(folder):
         row(path.stem, instance.metric, *(f"{x:.2f}" for x in gaps), f"{seconds:.1f}")
         if instance.metric == "EUC_2D" and len(instance.coords) <= 200:
             small.append(gaps[1])
-    print(
-        f"\nMean of the {len(small)} EUC_2D instances of up to 200 cities: {statistics.mean(small):.2f}%"
-    )
+    print(f"\nMean of the {len(small)} EUC_2D ones up to 200 cities: {statistics.mean(small):.2f}%")

@@ -15,4 +15,4 @@ data:
   batch_size: 64
   steps_per_epoch: 250
 trainer:
-  max_steps: 2500
+  max_steps: 2000

@@ -19,6 +19,8 @@ def problem(policy_class):
     for _ in range(30):  # settles the statistics of batch normalisation, which then stay frozen
         policy(coords)
     policy.eval()
+    if policy_class is tg.AttentionModel:  # sharper, as a trained one is
+        policy.glimpse_out.weight.data *= 3
     offset = numpy_length(coords.numpy(), all_tours(CITIES)[None].numpy()).mean()
     # Centred, or the estimators without a baseline would be too noisy for the test to tell.
     return policy, coords, Cost(lambda coords, tours: numpy_length(coords, tours) - offset)
@@ -103,7 +105,7 @@ def test_the_same_test_rejects_a_root_gumbel_fixed_at_zero(policy_class, monkeyp
         return torch.ones_like(like) if like.shape[-1] == 1 else free(like)
 
     monkeypatch.setattr(decoding, "exponential_like", fixed_root)
-    assert not is_unbiased(tg.WithoutReplacement(k=4, variant="plain"), policy_class)
+    assert not is_unbiased(tg.WithoutReplacement(k=4, variant="baseline"), policy_class)
 
 
 @pytest.mark.parametrize("policy_class", POLICIES)

@@ -11,3 +11,5 @@ arms:
   constant learning rate: {model.schedule: constant, model.learning_rate: 0.003}
   no rotary positions: {model.policy.rotary: false}
   no distance bias: {model.policy.distance_bias: false}
+  50 cities: {data.num_cities: 50, data.batch_size: 16}
+  50 cities, no distance bias: {data.num_cities: 50, data.batch_size: 16, model.policy.distance_bias: false}

@@ -17,7 +17,7 @@ from tourgrad.training.data import TSPDataModule
 from tourgrad.training.module import TSPModule
 from tourgrad.training.progress_bar import RunProgress
 
-DEFAULT_STEPS = 2500
+DEFAULT_STEPS = 2000
 
 _SOURCES = ["ckpt_path", "init_weights", "run_dir"]
 

@@ -60,6 +60,8 @@ class CompactPolicy(Policy):
         if self.distance_bias:
             distances = _distances(coords)
             scores, direct = scores - distances, direct - 2 * (distances + 0.05).log()
+            if coords.shape[1] > 200:  # among so many far cities, some would win by chance
+                direct = direct - (coords.shape[1] - 200) / 100 * distances
         if coords.shape[1] <= 2 * self.width:  # one product a step is then cheaper than two
             values, logit_keys = values @ logit_keys, logit_keys[:, :0]
         pointer = _CompactPointer(
@@ -108,37 +110,39 @@ class ValueNetwork(nn.Module):
 
 
 class _Encoder(nn.Module):
-    frequencies: Tensor
-    slopes: Tensor
-
     def __init__(
         self, width: int, heads: int, layers: int, hidden: int, rotary: bool, distance_bias: bool
     ) -> None:
         super().__init__()
         check_shape(width, heads, layers, hidden)
-        self.rotary, self.distance_bias = rotary, distance_bias
+        self.heads, self.rotary, self.distance_bias = heads, rotary, distance_bias
         self.embed = Linear(2, width)
         self.layers = nn.ModuleList(PreNormLayer(width, heads, hidden) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
-        # Each head has plane waves in all directions, from 2 to 40 city spacings long.
-        angles = _GOLDEN_ANGLE * torch.arange(width // 2)
-        waves = 3 * 0.05 ** torch.linspace(0, 1, width // (2 * heads)).repeat(heads)
-        frequencies = waves * torch.stack([angles.cos(), angles.sin()])
-        self.register_buffer("frequencies", frequencies, persistent=False)
-        slopes = 2 * 2 ** (-4 * torch.arange(heads) / heads)
-        self.register_buffer("slopes", slopes[:, None, None], persistent=False)
 
     def forward(self, coords: Tensor) -> Tensor:
         centred, bias, rotation = coords - 0.5, None, None
         if self.distance_bias:
-            bias = -self.slopes * _distances(coords)[:, None]
+            slopes = 2 * 2 ** (-4 / self.heads * torch.arange(self.heads, device=coords.device))
+            bias = -slopes[:, None, None] * _distances(coords)[:, None]
         if self.rotary:
-            phases = (math.sqrt(coords.shape[1]) * centred[..., None] * self.frequencies).sum(-2)
+            spacings = math.sqrt(coords.shape[1]) * centred
+            phases = (spacings[..., None] * self._wave_vectors(coords.device)).sum(-2)
             rotation = torch.complex(phases.cos(), phases.sin())
         x = self.embed(centred * math.sqrt(6)).to(coords.dtype)
         for layer in self.layers:
             x = layer(x, bias, rotation)
         return self.norm(x)
+
+    def _wave_vectors(self, device: torch.device) -> Tensor:
+        """For each head, plane waves in all directions, from 2 to 40 city spacings long.
+
+        They are no buffer, since DDP would then make the ranks meet once more in each step.
+        """
+        pairs = self.embed.out_features // 2
+        angles = _GOLDEN_ANGLE * torch.arange(pairs, device=device)
+        sizes = 3 * 0.05 ** torch.linspace(0, 1, pairs // self.heads, device=device)
+        return sizes.repeat(self.heads) * torch.stack([angles.cos(), angles.sin()])
 
 
 def _distances(coords: Tensor) -> Tensor:
