@@ -22,6 +22,7 @@ from tourgrad.training.entropy import entropy_scale
 from tourgrad.tsp.instances import Batch
 
 ATTENTION = ["--model.policy=AttentionModel", "--model.policy.width=16", "--model.policy.layers=1"]
+ATTENTION.append("--model.policy.feed_forward=32")
 
 
 def matrix(cases, quick):
@@ -52,7 +53,8 @@ def one_process_gradient(arguments, ranks, batches):
         sample = Sample(tours, scored.log_prob(tours).detach(), threshold)
         estimator.sample = lambda _, sample=sample: sample
         alpha = entropy_scale(cli.model.cost, batch) if alpha is None else alpha
-        loss, _ = estimator.estimate(distribution, Objective(batch, cli.model.cost, alpha))
+        objective = Objective(batch, cli.model.cost, cli.model.entropy_bonus * alpha)
+        loss, _ = estimator.estimate(distribution, objective)
         (loss / batches).backward()
     return torch.cat([param.grad.flatten() for param in policy.parameters() if param.requires_grad])
 
