@@ -39,7 +39,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a name
         sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("tourgrad")
-    logger.addHandler(logging.StreamHandler())
+    logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     try:
         run = importlib.import_module(f"{__name__}.{module}").run

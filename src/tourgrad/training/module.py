@@ -200,7 +200,7 @@ class TSPModule(LightningModule):
         for metric in metrics.values():
             metric.reset()
         # In a fit, `Monitor` gives them to the loggers, at the same step as the other curves.
-        to_loggers = self.trainer.state.fn != "fit"
+        to_loggers = False if self.trainer.state.fn == "fit" else None
         self.log_dict(self.results, logger=to_loggers, sync_dist=True, reduce_fx="max")
 
     on_test_epoch_end = on_validation_epoch_end
