@@ -108,6 +108,7 @@ def _measure(options: Namespace) -> Iterator[Any]:
 def _build(name: str, options: Namespace) -> Iterator[tuple[str, Any]]:
     """The named estimator for each k that it can take."""
     from tourgrad import estimators
+    from tourgrad.tsp.costs import TOUR_LENGTH
 
     path, _, variant = name.partition(":")
     try:
@@ -116,7 +117,7 @@ def _build(name: str, options: Namespace) -> Iterator[tuple[str, Any]]:
         assert isinstance(probe, estimators.Estimator)
     except (ImportError, AttributeError, TypeError, AssertionError) as error:
         raise ValueError(f"{name!r} is not an estimator: {error}") from error
-    if isinstance(probe, estimators.StraightThrough) and options.cost != "tour_length":
+    if isinstance(probe, estimators.StraightThrough) and options.cost != TOUR_LENGTH:
         return
     most = options.num_cities if isinstance(probe, estimators.MultiStart) else probe.max_k
     for k in sorted(set(options.k)):

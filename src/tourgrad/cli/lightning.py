@@ -16,6 +16,7 @@ from tourgrad.training.checkpoint import KEY, PRETRAINED, Checkpoint, read_check
 from tourgrad.training.data import TSPDataModule
 from tourgrad.training.module import TSPModule
 from tourgrad.training.progress_bar import RunProgress
+from tourgrad.training.run_directory import RunDirectory
 
 DEFAULT_STEPS = 2000
 
@@ -77,11 +78,12 @@ class TrainingCLI(LightningCLI):
         name = name or init_weights or ("best" if run_dir and self.command != "fit" else None)
         if name in ("last", "best") and not run_dir:
             raise ValueError(f"the checkpoint {name!r} needs a --run_dir to be found in")
-        named = {key: Path(run_dir or "", "checkpoints", f"{key}.ckpt") for key in ("last", "best")}
         if not name:
             self.source: Path | None = None
             return None
-        self.source = (named | {"pretrained": PRETRAINED}).get(name, Path(name))
+        run = RunDirectory(Path(run_dir or ""))
+        named = {"last": run.last, "best": run.best, "pretrained": PRETRAINED}
+        self.source = named.get(name, Path(name))
         self.checkpoint: Checkpoint = read_checkpoint(self.source)
         settings = configs.saved_settings(self.checkpoint)
         if init_weights:

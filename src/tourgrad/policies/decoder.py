@@ -117,9 +117,9 @@ class TourDistribution(Autoregressive):
         grads = [torch.zeros_like(tensor) for tensor in inputs]
         loss = (weights * self._opening_log_prob(sequences)).sum()
         tours_at_once = max(_SCORES_PER_CHUNK // per_tour, 1)
-        for instances in _slices(count, max(tours_at_once // k, 1)):
+        for instances in slices(count, max(tours_at_once // k, 1)):
             *tables, contexts = leaves = [x[instances].detach().requires_grad_() for x in inputs]
-            for tours in _slices(k, tours_at_once):
+            for tours in slices(k, tours_at_once):
                 log_prob = self._later_log_prob(
                     type(self.pointer)(*tables), contexts[:, tours], sequences[instances, tours]
                 )
@@ -183,7 +183,7 @@ class _WithGradients(torch.autograd.Function):
         return scale, None, *(grad * scale for grad in ctx.saved_tensors)
 
 
-def _slices(count: int, size: int) -> list[slice]:
+def slices(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 

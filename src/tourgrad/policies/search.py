@@ -14,7 +14,7 @@ from torch import Tensor
 from tourgrad.functional.noise import seed_generator
 from tourgrad.output import track
 from tourgrad.policies.base import Policy
-from tourgrad.policies.decoder import TourDistribution
+from tourgrad.policies.decoder import TourDistribution, slices
 from tourgrad.tsp.costs import Cost
 from tourgrad.tsp.instances import Batch, Instance, group
 from tourgrad.tsp.metrics import tour_edges
@@ -118,7 +118,7 @@ class Search:
         width, _ = self._effort(policy, cities)
         size = min(_CITIES_PER_CHUNK / (width * cities), _PAIRS_PER_CHUNK / max(cities, 64) ** 2)
         size = max(int(size * (1 if policy.device.type == "cpu" else _GPU_FACTOR)), 1)
-        return [slice(start, start + size) for start in range(0, len(batch.coords), size)]
+        return slices(len(batch.coords), size)
 
     def _best(self, policy: Policy, batch: Batch, cost: Cost) -> Tensor:
         width, views = self._effort(policy, batch.num_cities)
