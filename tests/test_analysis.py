@@ -27,6 +27,7 @@ def test_a_study_holds_the_budget_survives_a_failed_arm_and_rebuilds_from_logs(t
         "settings": dict(option[2:].split("=") for option in TINY_RUN) | {"data.num_cities": 20},
         "seeds": [4],
         "budget": {"tours": 16},
+        "target_gap": 500,
         "arms": {
             "=four": {"estimator.k": 4, "estimator": "UnorderedSet", "model.learning_rate": 0.003},
             "fails": {"model.cost": "helpers.nan_cost"},
@@ -82,6 +83,9 @@ def test_the_tasks_of_a_slurm_array_share_all_runs(monkeypatch):
         monkeypatch.setenv("SLURM_ARRAY_TASK_ID", task)
         shares.append(own_share(list(range(7))))
     assert shares == [[0, 3, 6], [1, 4], [2, 5]]
+    monkeypatch.setenv("SLURM_ARRAY_TASK_MAX", "6")
+    with pytest.raises(ValueError, match="uneven list"):
+        own_share(list(range(7)))
 
 
 @pytest.mark.parametrize(
@@ -110,6 +114,22 @@ def test_a_bad_study_is_refused(tourgrad, text, cause):
     Path("study.yaml").write_text(text)
     with pytest.raises(SystemExit, match=cause):
         tourgrad("compare", "--config=study.yaml")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("compare --report --out=missing", "missing: there is no such directory"),
+        ("compare --report --target_gap=-1", "positive"),
+        ("gradients --estimators=LeaveOneIn", "choose from Reinforce"),
+        ("gradients --estimators=pathlib.Path", "not a subclass"),
+        ("gradients --estimators=LeaveOneOut:plain", "variant"),
+    ],
+)
+def test_a_bad_option_is_refused_and_nothing_is_written(tourgrad, arguments, cause):
+    with pytest.raises(SystemExit, match=cause):
+        tourgrad(*arguments.split())
+    assert list(Path().iterdir()) == []
 
 
 def test_gradients_finds_the_known_biases(tourgrad):

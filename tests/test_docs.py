@@ -28,7 +28,7 @@ def commands(pattern):
 
 @pytest.fixture(autouse=True)
 def _in_a_checkout(_isolated):
-    for folder in ("configs", "examples", "lightning_logs/default-recipe"):
+    for folder in ("configs", "examples", "lightning_logs/paper-short"):
         shutil.copytree(ROOT / folder, folder, ignore=shutil.ignore_patterns("checkpoints"))
 
 

@@ -23,27 +23,37 @@ def _colour(index: int) -> Any:
 
 
 def draw_curves(summary: Summary) -> Figure:
-    """Each seed's raw curve in light and the smoothed mean in dark, with a row for each k."""
+    """Each seed's raw curve in light and the smoothed mean in dark, with a row for each k.
+
+    The means of the other rows are dotted, for reference.
+    """
     ks = sorted({runs[0].k for runs in summary.arms.values()}, key=lambda k: k or math.inf)
     figure = Figure(figsize=(12, 0.6 + 2.8 * len(ks)), layout="constrained")
     grid = figure.subplots(len(ks), len(AXES), sharex="col", sharey=True, squeeze=False)
     for index, (arm, runs) in enumerate(sorted(summary.arms.items())):
-        for axes, axis in zip(grid[ks.index(runs[0].k)], AXES, strict=True):
+        colour = _colour(index)
+        for column, axis in zip(grid.T, AXES, strict=True):
             curves = [(run.curves[axis], run.curves[summary.measure]) for run in runs]
-            for x, y in curves:
-                axes.plot(x, y, color=_colour(index), alpha=0.25, linewidth=0.8)
-            x, y = _smoothed_mean(curves)
-            axes.plot(x, y, color=_colour(index), label=arm, marker="o", markevery=[-1], ms=3)
+            mean, own = _smoothed_mean(curves), column[ks.index(runs[0].k)]
+            for curve in curves:
+                own.plot(*curve, color=colour, alpha=0.25, linewidth=0.8)
+            own.plot(*mean, color=colour, label=arm, marker="o", markevery=[-1], ms=3)
+            for other in set(column) - {own}:
+                other.plot(*mean, ":", color=colour, alpha=0.7, linewidth=1, zorder=1)
     for k, row in zip(ks, grid, strict=True):
         name = "validation gap, %" if summary.measure == GAP else "validation cost"
         row[0].set_ylabel(f"k = {k or 'all cities'}\n{name}")
         row[0].legend(fontsize=8)
         for axes in row:
             axes.grid(alpha=0.2, which="both")
-            axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     if summary.measure == GAP:
         plain_log_axis(grid[0, 0])
     for axes, axis in zip(grid[-1], AXES, strict=True):
+        ends = [run.curves[axis][-1] for runs in summary.arms.values() for run in runs]
+        if max(ends) > 3 * min(ends):  # a linear axis would crush the short runs
+            axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
         axes.set_xlabel(_LABELS[axis])
     return figure
 
@@ -63,7 +73,9 @@ def _smoothed_mean(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     x, y = np.mean(aligned, axis=0)
     # An odd reflection keeps both ends where they were measured.
     padded = np.pad(y, points - 1, mode="reflect", reflect_type="odd")
-    return x, gaussian_filter1d(padded, points / 30)[points - 1 : 2 * points - 1]
+    smooth = gaussian_filter1d(padded, points / 30)[points - 1 : 2 * points - 1]
+    # Smoothing fades in, since it would lift the steep start above every raw curve.
+    return x, y + (smooth - y) * np.minimum(4 * shares, 1)
 
 
 def draw_gradients(measurements: Sequence["Measurement"]) -> Figure:
@@ -81,6 +93,8 @@ def draw_gradients(measurements: Sequence["Measurement"]) -> Figure:
             values = [getattr(m, key) for m in own]
             axes.loglog([m.k for m in own], values, "o-", color=_colour(index), label=name, ms=4)
         axes.set(title=title, xlabel="k, tours of each instance")
+        if key == "seconds":
+            axes.set(yscale="linear", ylim=(0, 1.05 * max(m.seconds for m in measurements)))
         axes.set_xticks(ks, list(map(str, ks)))
         axes.set_xticks([], minor=True)
         axes.grid(alpha=0.2)

@@ -67,11 +67,11 @@ def exact_gradient(policy: Policy, objective: Objective, every_start: bool = Fal
 def measure(
     name: str, estimator: Estimator, policy: Policy, objective: Objective, repeats: int
 ) -> Measurement:
-    """Estimate the gradient `repeats` times, with frozen batch normalisation."""
+    """Estimate the gradient at least `repeats` times, with frozen batch normalisation."""
     policy = copy.deepcopy(policy).eval()
     _warm_up(estimator, policy, objective)
     blocks, squares, seconds = [], 0.0, []
-    size = max(repeats // _BLOCKS, 1)
+    size = math.ceil(repeats / _BLOCKS)
     for _ in range(_BLOCKS):
         total: Tensor | float = 0.0
         for _ in range(size):

@@ -5,20 +5,36 @@ import io
 import re
 from pathlib import Path
 
+import filelock
+import yaml
+
 from tourgrad.analysis.figures import draw_curves
 from tourgrad.analysis.logs import AXES, GAP, read_study
 from tourgrad.analysis.summary import Summary
 from tourgrad.output import print_table, save_figure, spreadsheet_text, write_atomically
 
+_SETTINGS = "report.yaml"
+_CAPTION = "Light curves are seeds, dark ones their smoothed mean, dotted ones other rows' means."
+
+
+def last_target(directory: Path) -> float | None:
+    """The target gap of the last report in `directory`, if it had one."""
+    path = directory / _SETTINGS
+    return yaml.safe_load(path.read_bytes())["target_gap"] if path.exists() else None
+
 
 def report(directory: Path, target: float | None = None) -> None:
     """Write the report of the runs in `directory`, from their logs alone."""
-    summary = Summary(read_study(directory), target)
-    header, cells = _table(summary)
-    write_atomically(directory / "summary.csv", _csv(summary).encode())
-    write_atomically(directory / "summary.md", _markdown(summary).encode())
-    save_figure(draw_curves(summary), directory / "curves.png")
-    print_table(header, cells)
+    if not directory.is_dir():
+        raise ValueError("there is no such directory")
+    # Tasks of a SLURM array take turns, so that the last report has seen every run.
+    with filelock.FileLock(directory / ".lock"):
+        summary = Summary(read_study(directory), target)
+        write_atomically(directory / _SETTINGS, yaml.safe_dump({"target_gap": target}).encode())
+        write_atomically(directory / "summary.csv", _csv(summary).encode())
+        write_atomically(directory / "summary.md", _markdown(summary).encode())
+        save_figure(draw_curves(summary), directory / "curves.png")
+    print_table(*_table(summary))
     print("\n".join(_notes(summary)))
     print(f"The report is in {directory}: summary.md, summary.csv and curves.png")
 
@@ -72,7 +88,7 @@ def _csv(summary: Summary) -> str:
 def _markdown(summary: Summary) -> str:
     pairs = [[a, b, _plus_minus(mean, error)] for a, b, mean, error in summary.pairs()]
     parts = ["# Estimator comparison", _markdown_table(*_table(summary))]
-    parts += [_escape(" ".join(_notes(summary))), "![Learning curves](curves.png)"]
+    parts += [_escape(" ".join(_notes(summary))), "![Learning curves](curves.png)", _CAPTION]
     if pairs:
         parts += ["## Paired differences", _markdown_table(["arm", "minus", "difference"], pairs)]
     return "\n\n".join(parts) + "\n"

@@ -31,6 +31,9 @@ def own_share(jobs: list[Job]) -> list[Job]:
         int(os.environ.get(f"SLURM_ARRAY_TASK_{name}", default))
         for name, default in [("ID", 0), ("MIN", 0), ("STEP", 1), ("COUNT", len(jobs))]
     )
+    last = first + (count - 1) * step
+    if int(os.environ.get("SLURM_ARRAY_TASK_MAX", last)) != last:
+        raise ValueError("give --array a range such as 0-11: an uneven list would leave fits out")
     return jobs[(task - first) // step :: count]
 
 

@@ -19,15 +19,17 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     if options.jobs is not None and options.jobs < 1:
         raise ValueError(f"--jobs must be at least 1, not {options.jobs}")
+    if options.target_gap is not None and not options.target_gap > 0:
+        raise ValueError(f"--target_gap must be a positive percentage, not {options.target_gap}")
     source = options.config or DEFAULT_STUDY
     out = options.out or Path("lightning_logs", "compare", source.stem)
     study = Study.read(source) if options.config or not options.report else None
     failures = [] if options.report or study is None else _train(study, out, options.jobs)
 
-    from tourgrad.analysis.report import report
+    from tourgrad.analysis.report import last_target, report
 
     try:
-        report(out, options.target_gap or (study.target_gap if study else None))
+        report(out, options.target_gap or (study.target_gap if study else last_target(out)))
     except ValueError as error:
         failures.append(f"{out}: {error}")
     if failures:
@@ -61,5 +63,8 @@ def _train(study: Study, out: Path, at_once: int | None) -> list[str]:
         for arm, arguments in arms.items()
     ]
     jobs = own_share(jobs)
+    if not jobs and not failures:
+        _log.info("The array has more tasks than the study has fits: this one has none.")
+        raise SystemExit
     _log.info(f"Running {len(jobs)} fits. Watch them with: tensorboard --logdir {out}")
     return failures + run_jobs(jobs, at_once, devices)

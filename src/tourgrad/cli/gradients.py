@@ -41,7 +41,12 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--k", nargs="+", type=int, default=[2, 4, 8], help="default: 2 4 8")
     add("--num_cities", type=int, default=20, help="default: 20; up to 7 also gives the bias")
     add("--batch_size", type=int, default=16, help="instances in a gradient; default: 16")
-    add("--repeats", type=int, default=50, help="gradients for each figure; default: 50")
+    add(
+        "--repeats",
+        type=int,
+        default=50,
+        help="gradients a figure, rounded up to tens; default: 50",
+    )
     add("--cost", default="tour_length", help="as --model.cost of fit")
     add("--seed", type=int, default=0)
     add("--json", action="store_true", help="print JSON, not a table")
@@ -113,16 +118,22 @@ def _build(name: str, options: Namespace) -> Iterator[tuple[str, Any]]:
     path, _, variant = name.partition(":")
     try:
         kind = pkgutil.resolve_name(path if "." in path else f"tourgrad.estimators.{path}")
-        probe = kind(k=2, **({"variant": variant} if variant else {}))
-        assert isinstance(probe, estimators.Estimator)
-    except (ImportError, AttributeError, TypeError, AssertionError) as error:
-        raise ValueError(f"{name!r} is not an estimator: {error}") from error
+    except (ImportError, AttributeError, ValueError) as error:
+        cause = error if "." in path else f"choose from {', '.join(_ESTIMATORS)}"
+        raise ValueError(f"{name!r} is not an estimator: {cause}") from error
+    if not (isinstance(kind, type) and issubclass(kind, estimators.Estimator)):
+        raise ValueError(f"{name!r} is not a subclass of tourgrad.Estimator")
+    settings: dict[str, Any] = {"variant": variant} if variant else {}
+    try:
+        probe = kind(k=2, **settings)
+    except TypeError as error:
+        raise ValueError(f"cannot build {name!r}: {error}") from error
     if isinstance(probe, estimators.StraightThrough) and options.cost != TOUR_LENGTH:
         return
     most = options.num_cities if isinstance(probe, estimators.MultiStart) else probe.max_k
     for k in sorted(set(options.k)):
         if probe.min_k <= k <= most:
-            yield name, kind(k=k, **({"variant": variant} if variant else {}))
+            yield name, kind(k=k, **settings)
 
 
 def _cells(m: Any) -> list[str]:
