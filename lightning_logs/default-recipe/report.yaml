@@ -1,0 +1,1 @@
+target_gap: 1.0

@@ -1,0 +1,1 @@
+target_gap: 3.0
