@@ -154,7 +154,7 @@ def test_the_measured_variance_is_the_enumerated_one():
     ]
     grads, p = torch.stack(grads), log_prob[0].exp()
     variance = p @ (grads - p @ grads).square().sum(1) / 8
-    found = measure("", tg.Reinforce(8), policy, Objective(batch, Cost()), 600)
+    (found,) = measure([("", tg.Reinforce(8))], policy, Objective(batch, Cost()), 600)
     assert found.variance == pytest.approx(variance.item(), rel=0.2)
 
 

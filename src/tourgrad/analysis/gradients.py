@@ -1,22 +1,25 @@
 """An estimator's gradient, measured: its variance, its cost in time, and its bias."""
 
 import copy
+import functools
 import itertools
 import math
-import statistics
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from tourgrad.estimators import Estimator, ExponentialBaseline, GreedyRollout, MultiStart, Objective
+from tourgrad.output import track
 from tourgrad.policies import Policy
 from tourgrad.tsp.instances import Batch, random_instances
 
 MAX_ENUMERATED_CITIES = 7
 
 _BLOCKS = 10
+_TIMED_ROUNDS = 15
 _WARM_UP_STEPS = {False: 10, True: 200}  # without and with a network to train
 
 
@@ -65,29 +68,54 @@ def exact_gradient(policy: Policy, objective: Objective, every_start: bool = Fal
 
 
 def measure(
-    name: str, estimator: Estimator, policy: Policy, objective: Objective, repeats: int
-) -> Measurement:
-    """Estimate the gradient at least `repeats` times, with frozen batch normalisation."""
-    policy = copy.deepcopy(policy).eval()
-    _warm_up(estimator, policy, objective)
-    blocks, squares, seconds = [], 0.0, []
-    size = math.ceil(repeats / _BLOCKS)
+    arms: Sequence[tuple[str, Estimator]],
+    policy: Policy,
+    objective: Objective,
+    repeats: int,
+    seed: int = 0,
+) -> list[Measurement]:
+    """Draw each named estimator's gradient at least `repeats` times, with frozen normalisation."""
+    samplers, statistics = [], []
+    for _, estimator in track(arms, "Measuring"):
+        torch.manual_seed(seed)
+        own = copy.deepcopy(policy).eval()
+        _warm_up(estimator, own, objective)
+        samplers.append(functools.partial(gradient_sample, estimator, own, objective))
+        variance, means = _variance_and_block_means(samplers[-1], repeats)
+        bias: tuple[float, ...] = ()
+        if objective.batch.num_cities <= MAX_ENUMERATED_CITIES:
+            exact = exact_gradient(own, objective, isinstance(estimator, MultiStart))
+            bias = _bias(means, exact.cpu().double())
+        statistics.append((variance, bias))
+    return [
+        Measurement(name, estimator.k, variance, seconds, variance * seconds, *bias)
+        for (name, estimator), (variance, bias), seconds in zip(
+            arms, statistics, _median_seconds(samplers), strict=True
+        )
+    ]
+
+
+def _variance_and_block_means(sample: Callable[[], Tensor], repeats: int) -> tuple[float, Tensor]:
+    blocks, squares, size = [], 0.0, math.ceil(repeats / _BLOCKS)
     for _ in range(_BLOCKS):
         total: Tensor | float = 0.0
         for _ in range(size):
-            start = time.perf_counter()
-            gradient = gradient_sample(estimator, policy, objective).cpu().double()
-            seconds.append(time.perf_counter() - start)
+            gradient = sample().cpu().double()
             total, squares = total + gradient, squares + float(gradient @ gradient)
         blocks.append(torch.as_tensor(total) / size)
     means, count = torch.stack(blocks), size * _BLOCKS
-    variance = max(squares - count * float(means.mean(0).square().sum()), 0) / (count - 1)
-    duration = statistics.median(seconds)
-    bias: tuple[float, ...] = ()
-    if objective.batch.num_cities <= MAX_ENUMERATED_CITIES:
-        exact = exact_gradient(policy, objective, isinstance(estimator, MultiStart))
-        bias = _bias(means, exact.cpu().double())
-    return Measurement(name, estimator.k, variance, duration, variance * duration, *bias)
+    return max(squares - count * float(means.mean(0).square().sum()), 0) / (count - 1), means
+
+
+def _median_seconds(samplers: Sequence[Callable[[], Tensor]]) -> list[float]:
+    """The samplers take turns, so that a machine's changing speed meets them all alike."""
+    seconds = torch.zeros(_TIMED_ROUNDS, len(samplers), dtype=torch.float64)
+    for row in track(seconds.unbind(), "Timing"):
+        for column, sample in enumerate(samplers):
+            start = time.perf_counter()
+            sample()[0].item()  # waits for a GPU
+            row[column] = time.perf_counter() - start
+    return seconds.median(0).values.tolist()
 
 
 def _bias(means: Tensor, exact: Tensor) -> tuple[float, float, float, float]:

@@ -64,7 +64,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
 
     output.check_outputs([options.plot], [options.checkpoint])
     output.check_suffix(options.plot, output.FIGURE_SUFFIXES)
-    measurements = list(_measure(options))
+    measurements = _measure(options)
     if options.plot:
         from tourgrad.analysis.figures import draw_gradients
 
@@ -77,14 +77,13 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     output.print_table(header, [_cells(measurement) for measurement in measurements])
 
 
-def _measure(options: Namespace) -> Iterator[Any]:
+def _measure(options: Namespace) -> list[Any]:
     import torch
 
     import tourgrad
     from tourgrad.analysis.gradients import measure
     from tourgrad.cpu import keep_freed_memory
     from tourgrad.estimators import Objective
-    from tourgrad.output import track
     from tourgrad.training.checkpoint import PRETRAINED
     from tourgrad.tsp.costs import Cost
     from tourgrad.tsp.instances import Batch, standard_set
@@ -105,9 +104,7 @@ def _measure(options: Namespace) -> Iterator[Any]:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     coords = standard_set("val", options.num_cities, options.batch_size).float().to(device)
     objective = Objective(Batch(coords), Cost(options.cost))
-    for name, estimator in track(arms, "Measuring"):
-        torch.manual_seed(options.seed)
-        yield measure(name, estimator, policy.to(device), objective, options.repeats)
+    return measure(arms, policy.to(device), objective, options.repeats, options.seed)
 
 
 def _build(name: str, options: Namespace) -> Iterator[tuple[str, Any]]:
