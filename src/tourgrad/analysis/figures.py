@@ -52,6 +52,7 @@ def draw_curves(summary: Summary) -> Figure:
         ends = [run.curves[axis][-1] for runs in summary.arms.values() for run in runs]
         if max(ends) > 3 * min(ends):  # a linear axis would crush the short runs
             axes.set_xscale("log")
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())
         axes.set_xlabel(_LABELS[axis])
@@ -73,7 +74,7 @@ def _smoothed_mean(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     x, y = np.mean(aligned, axis=0)
     # An odd reflection keeps both ends where they were measured.
     padded = np.pad(y, points - 1, mode="reflect", reflect_type="odd")
-    smooth = gaussian_filter1d(padded, points / 30)[points - 1 : 2 * points - 1]
+    smooth = gaussian_filter1d(padded, max(points / 30, 0.7))[points - 1 : 2 * points - 1]
     # Smoothing fades in, since it would lift the steep start above every raw curve.
     return x, y + (smooth - y) * np.minimum(4 * shares, 1)
 
