@@ -24,7 +24,7 @@ benchmark: .venv/ready
 
 pretrained: .venv/ready
 	$(BIN)/tourgrad fit --config configs/pretrained.yaml --run_dir lightning_logs/pretrained
-	$(BIN)/python -c "from tourgrad.training.checkpoint import *; \
+	$(BIN)/python -c "from tourgrad.policies.saving import *; \
 		save_policy(load_policy('lightning_logs/pretrained/checkpoints/last.ckpt'), PRETRAINED)"
 
 .venv/ready: pyproject.toml

@@ -13,8 +13,8 @@ from running import resident_megabytes
 from time_to_gap import gap
 
 import tourgrad as tg
-from tourgrad.tsp.instances import standard_set
-from tourgrad.tsp.optima import shipped_optima
+from tourgrad.problems.tsp.instances import standard_set
+from tourgrad.problems.tsp.optima import shipped_optima
 
 
 def pretrained():

@@ -12,8 +12,8 @@ from running import fit
 import tourgrad as tg
 from tourgrad.analysis.figures import plain_log_axis
 from tourgrad.analysis.logs import GAP, read_run
-from tourgrad.tsp.instances import standard_set
-from tourgrad.tsp.optima import shipped_optima
+from tourgrad.problems.tsp.instances import standard_set
+from tourgrad.problems.tsp.optima import shipped_optima
 
 COUNT = 1000
 POMO_SECONDS = 600

@@ -50,9 +50,9 @@ class Observer(Callback):
             os.kill(os.getpid(), getattr(signal, what))
 
     def on_train_start(self, trainer, module):
-        import tourgrad.training.preemption
+        import tourgrad.runs.signals
 
-        tourgrad.training.preemption._SECONDS_BETWEEN_POLLS = 0  # stop at the very step
+        tourgrad.runs.signals._SECONDS_BETWEEN_POLLS = 0  # stop at the very step
         Path(f"{trainer.default_root_dir}.started").touch()
 
     def on_before_optimizer_step(self, trainer, module, optimizer):

@@ -18,8 +18,8 @@ from tourgrad.analysis.study import DEFAULT_STUDY, Study
 from tourgrad.analysis.summary import Summary
 from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.estimators import Objective
-from tourgrad.tsp.costs import Cost
-from tourgrad.tsp.instances import Batch
+from tourgrad.problems.tsp.costs import Cost
+from tourgrad.problems.tsp.instances import Batch
 
 
 def test_a_study_holds_the_budget_survives_a_failed_arm_and_rebuilds_from_logs(tourgrad):

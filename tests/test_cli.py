@@ -12,7 +12,7 @@ from helpers import ROOT, TINY_RUN, assert_same_weights, events, load
 
 import tourgrad as tg
 from tourgrad.cli.lightning import TrainingCLI
-from tourgrad.training.run_directory import RunDirectory
+from tourgrad.runs.directory import RunDirectory
 
 LAST = Path("run/checkpoints/last.ckpt")
 
@@ -55,7 +55,8 @@ def test_a_default_run_is_quiet_and_leaves_a_complete_directory():
 def test_help_and_solving_import_no_more_than_they_need():
     code = (
         "import sys, tourgrad.cli; assert 'torch' not in sys.modules;"
-        "import tourgrad.solving, tourgrad.solutions; assert 'pytorch_lightning' not in sys.modules"
+        "import tourgrad.solving.api, tourgrad.solving.writers;"
+        "assert 'pytorch_lightning' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

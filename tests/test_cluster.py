@@ -18,8 +18,8 @@ import tourgrad as tg
 from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.estimators import Objective
 from tourgrad.functional import Sample
+from tourgrad.problems.tsp.instances import Batch
 from tourgrad.training.entropy import entropy_scale
-from tourgrad.tsp.instances import Batch
 
 ATTENTION = ["--model.policy=AttentionModel", "--model.policy.width=16", "--model.policy.layers=1"]
 ATTENTION.append("--model.policy.feed_forward=32")
@@ -194,7 +194,7 @@ def test_predict_returns_all_solutions_in_input_order_on_two_ranks():
     Path("set.txt").write_text("\n".join([lines[0] + " output 1 2 3 4 5 1", *lines[1:]]))
     Path("predict.py").write_text(
         "import pytorch_lightning as pl, tourgrad as tg\n"
-        "from tourgrad.training.checkpoint import PRETRAINED\n"
+        "from tourgrad.policies.saving import PRETRAINED\n"
         "trainer = pl.Trainer(accelerator='cpu', devices=2, logger=False)\n"
         "data = tg.TSPDataModule(predict_file='set.txt')\n"
         "(found,) = trainer.predict(tg.TSPModule.load_from_checkpoint(PRETRAINED), data)\n"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tourgrad import read_instances
-from tourgrad.tsp.formats import common
+from tourgrad.formats import common
 
 POINTS = [[0.5, 1200.25], [3.0, -4.0], [10.125, 7.0], [2.0, 9.5]]
 NODES = "".join(f"{i} {x} {y}\n" for i, (x, y) in enumerate(POINTS, 1))

@@ -8,7 +8,7 @@ from helpers import POLICIES, is_permutation, small
 import tourgrad as tg
 from tourgrad.policies import layers
 from tourgrad.policies.linear import linear
-from tourgrad.tsp.instances import standard_set
+from tourgrad.problems.tsp.instances import standard_set
 
 
 @pytest.mark.parametrize("cities", [20, 100])

@@ -7,10 +7,10 @@ from helpers import all_tours, numpy_length, small, trainer
 from scipy import stats
 
 import tourgrad as tg
-from tourgrad.tsp import optima
-from tourgrad.tsp.costs import Cost
-from tourgrad.tsp.instances import Batch, random_instances, standard_set
-from tourgrad.tsp.metrics import GREAT_CIRCLE, distance_matrix, edge_length, planar
+from tourgrad.problems.tsp import optima
+from tourgrad.problems.tsp.costs import Cost
+from tourgrad.problems.tsp.instances import Batch, random_instances, standard_set
+from tourgrad.problems.tsp.metrics import GREAT_CIRCLE, distance_matrix, edge_length, planar
 
 
 def points(*rows):

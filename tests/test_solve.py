@@ -8,10 +8,10 @@ import torch
 from helpers import TINY_RUN, all_tours, numpy_length, small
 
 import tourgrad as tg
-from tourgrad.policies import search
-from tourgrad.training.checkpoint import PRETRAINED
-from tourgrad.tsp.instances import standard_set
-from tourgrad.tsp.optima import shipped_optima
+from tourgrad.policies.saving import PRETRAINED
+from tourgrad.problems.tsp.instances import standard_set
+from tourgrad.problems.tsp.optima import shipped_optima
+from tourgrad.solving import search
 
 DECODES = ["greedy", "sample", "beam", "stochastic_beam"]
 

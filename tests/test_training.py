@@ -23,10 +23,10 @@ from pytorch_lightning.loggers import TensorBoardLogger
 
 import tourgrad as tg
 from tourgrad.estimators import Objective
+from tourgrad.problems.tsp.costs import Cost
+from tourgrad.problems.tsp.instances import Batch
 from tourgrad.training.entropy import entropy_scale
 from tourgrad.training.optimizer import orthogonalize
-from tourgrad.tsp.costs import Cost
-from tourgrad.tsp.instances import Batch
 
 
 def data(**arguments):

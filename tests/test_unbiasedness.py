@@ -8,8 +8,8 @@ from scipy import stats
 import tourgrad as tg
 from tourgrad.estimators import Objective
 from tourgrad.functional import distribution as decoding
-from tourgrad.tsp.costs import Cost
-from tourgrad.tsp.instances import Batch
+from tourgrad.problems.tsp.costs import Cost
+from tourgrad.problems.tsp.instances import Batch
 
 CITIES, REPEATS, COPIES = 5, 30, 1200
 

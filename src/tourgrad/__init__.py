@@ -7,17 +7,17 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tourgrad.estimators import *  # noqa: F403
+    from tourgrad.formats import read_instances as read_instances
     from tourgrad.policies import *  # noqa: F403
-    from tourgrad.policies.search import Search as Search
-    from tourgrad.policies.search import Solution as Solution
-    from tourgrad.solving import solve as solve
-    from tourgrad.training.checkpoint import load_policy as load_policy
-    from tourgrad.training.checkpointer import Checkpointer as Checkpointer
+    from tourgrad.policies.saving import load_policy as load_policy
+    from tourgrad.problems.tsp.instances import Instance as Instance
+    from tourgrad.runs.checkpointer import Checkpointer as Checkpointer
+    from tourgrad.solving.api import solve as solve
+    from tourgrad.solving.search import Search as Search
+    from tourgrad.solving.search import Solution as Solution
     from tourgrad.training.data import TSPDataModule as TSPDataModule
     from tourgrad.training.metrics import OptimalityGap as OptimalityGap
     from tourgrad.training.module import TSPModule as TSPModule
-    from tourgrad.tsp.formats import read_instances as read_instances
-    from tourgrad.tsp.instances import Instance as Instance
 
 # Names load on first use, so that `tourgrad --help` needs no torch and `solve` no Lightning.
 _EXPORTS = {
@@ -25,15 +25,15 @@ _EXPORTS = {
     "GumbelSoftmax LeaveOneOut MultiStart Reinforce SampleMean StraightThrough UnorderedSet "
     "WithoutReplacement",
     "policies": "AttentionModel CompactPolicy Policy TourDistribution",
-    "policies.search": "Search Solution",
-    "solving": "solve",
-    "training.checkpoint": "load_policy",
-    "training.checkpointer": "Checkpointer",
+    "solving.search": "Search Solution",
+    "solving.api": "solve",
+    "policies.saving": "load_policy",
+    "runs.checkpointer": "Checkpointer",
     "training.data": "TSPDataModule",
     "training.metrics": "OptimalityGap",
     "training.module": "TSPModule",
-    "tsp.formats": "read_instances",
-    "tsp.instances": "Instance",
+    "formats": "read_instances",
+    "problems.tsp.instances": "Instance",
     "analysis.variance": "GradientVariance",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -14,7 +14,7 @@ from torch import Tensor
 from tourgrad.estimators import Estimator, ExponentialBaseline, GreedyRollout, MultiStart, Objective
 from tourgrad.output import track
 from tourgrad.policies import Policy
-from tourgrad.tsp.instances import Batch, random_instances
+from tourgrad.problems.tsp.instances import Batch, random_instances
 
 MAX_ENUMERATED_CITIES = 7
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tourgrad.training.preemption import SIGNALS, Preempted
+from tourgrad.runs.signals import SIGNALS, Preempted
 
 _log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from tourgrad.analysis.gradients import gradient_sample
-from tourgrad.estimators.ranks import mean_over_ranks
+from tourgrad.ranks import mean_over_ranks
 from tourgrad.training.monitor import log_scalars
 
 

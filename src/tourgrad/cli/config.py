@@ -11,10 +11,10 @@ from jsonargparse import Namespace, _typehints
 from pytorch_lightning.cli import LightningArgumentParser
 
 from tourgrad import estimators
-from tourgrad.training.checkpoint import KEY, POLICIES, Checkpoint, is_plain
+from tourgrad.policies.saving import KEY, POLICIES, Checkpoint, is_plain
+from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH
 from tourgrad.training.data import TSPDataModule
 from tourgrad.training.module import TSPModule
-from tourgrad.tsp.costs import BUILT_IN, TOUR_LENGTH
 
 UNNAMED_COST = "<a cost that the checkpoint names>"
 

@@ -10,7 +10,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     from tourgrad.policies.published import from_published
-    from tourgrad.training.checkpoint import read_tensors, save_policy
+    from tourgrad.policies.saving import read_tensors, save_policy
 
     if options.destination.exists():
         raise ValueError(f"{options.destination} exists, and will not be overwritten")

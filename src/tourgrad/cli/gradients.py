@@ -84,9 +84,9 @@ def _measure(options: Namespace) -> list[Any]:
     from tourgrad.analysis.gradients import measure
     from tourgrad.cpu import keep_freed_memory
     from tourgrad.estimators import Objective
-    from tourgrad.training.checkpoint import PRETRAINED
-    from tourgrad.tsp.costs import Cost
-    from tourgrad.tsp.instances import Batch, standard_set
+    from tourgrad.policies.saving import PRETRAINED
+    from tourgrad.problems.tsp.costs import Cost
+    from tourgrad.problems.tsp.instances import Batch, standard_set
 
     keep_freed_memory()
     torch.manual_seed(options.seed)
@@ -110,7 +110,7 @@ def _measure(options: Namespace) -> list[Any]:
 def _build(name: str, options: Namespace) -> Iterator[tuple[str, Any]]:
     """The named estimator for each k that it can take."""
     from tourgrad import estimators
-    from tourgrad.tsp.costs import TOUR_LENGTH
+    from tourgrad.problems.tsp.costs import TOUR_LENGTH
 
     path, _, variant = name.partition(":")
     try:

@@ -12,11 +12,11 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 from tourgrad.cli import config as configs
 from tourgrad.estimators import Estimator
-from tourgrad.training.checkpoint import KEY, PRETRAINED, Checkpoint, read_checkpoint
+from tourgrad.policies.saving import KEY, PRETRAINED, Checkpoint, read_checkpoint
+from tourgrad.runs.directory import RunDirectory
 from tourgrad.training.data import TSPDataModule
 from tourgrad.training.module import TSPModule
 from tourgrad.training.progress_bar import RunProgress
-from tourgrad.training.run_directory import RunDirectory
 
 DEFAULT_STEPS = 2000
 

@@ -12,8 +12,8 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     from tourgrad.output import check_outputs
-    from tourgrad.tsp.instances import Batch, standard_set
-    from tourgrad.tsp.optima import prove_optima, save_optima, shipped_optima
+    from tourgrad.problems.tsp.instances import Batch, standard_set
+    from tourgrad.problems.tsp.optima import prove_optima, save_optima, shipped_optima
 
     check_outputs([options.out], [])
     shipped = shipped_optima(options.split, options.num_cities)

@@ -26,9 +26,9 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     _check(options)
 
-    from tourgrad import solutions
-    from tourgrad.solving import solve
-    from tourgrad.tsp.formats import read_instances, tsplib
+    from tourgrad.formats import read_instances, tsplib
+    from tourgrad.solving import writers
+    from tourgrad.solving.api import solve
 
     instances = read_instances(options.file)
     to_tour_file = options.out and options.out.suffix.lower() == ".tour"
@@ -41,12 +41,12 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
         instances = [dataclasses.replace(instances[0], reference_tour=tour)]
     names = ("checkpoint", "decode", "width", "symmetries", "seed", "device")
     found = solve(instances, **{name: getattr(options, name) for name in names})
-    records = [solutions.record(solution, options.optimum) for solution in found]
+    records = [writers.record(solution, options.optimum) for solution in found]
     if options.out:
-        solutions.write(options.out, found, records)
+        writers.write(options.out, found, records)
     if options.plot:
-        solutions.plot(options.plot, found)
-    print(solutions.json_lines(records) if options.json else solutions.summary(records), end="")
+        writers.plot(options.plot, found)
+    print(writers.json_lines(records) if options.json else writers.summary(records), end="")
 
 
 def _check(options: Namespace) -> None:

@@ -14,11 +14,11 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.cli.processes import follow_parent, is_global_zero
-from tourgrad.training.checkpoint import KEY, Checkpoint, load_policy, read_checkpoint
-from tourgrad.training.checkpointer import Checkpointer
-from tourgrad.training.preemption import Preempted
+from tourgrad.policies.saving import KEY, Checkpoint, load_policy, read_checkpoint
+from tourgrad.runs.checkpointer import Checkpointer
+from tourgrad.runs.directory import Length, RunDirectory, slurm_job
+from tourgrad.runs.signals import Preempted
 from tourgrad.training.progress_bar import describe_results
-from tourgrad.training.run_directory import Length, RunDirectory, slurm_job
 
 _log = logging.getLogger(__name__)
 

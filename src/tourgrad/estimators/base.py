@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from tourgrad.functional import Sample
 from tourgrad.policies import Policy, TourDistribution
-from tourgrad.tsp.costs import Cost
-from tourgrad.tsp.instances import Batch
+from tourgrad.problems.tsp.costs import Cost
+from tourgrad.problems.tsp.instances import Batch
 
 
 @dataclass

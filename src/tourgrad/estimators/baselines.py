@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from tourgrad import functional
 from tourgrad.estimators.base import Draw, Estimator
-from tourgrad.estimators.ranks import mean_of_others, mean_over_ranks, world_size
 from tourgrad.policies import Policy, TourDistribution
 from tourgrad.policies.compact import ValueNetwork
+from tourgrad.ranks import mean_of_others, mean_over_ranks, world_size
 
 
 class BatchBaseline(Estimator):

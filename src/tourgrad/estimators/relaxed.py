@@ -6,8 +6,8 @@ from tourgrad import functional
 from tourgrad.estimators.base import Draw, Estimator
 from tourgrad.functional.relaxations import entropy
 from tourgrad.policies import TourDistribution
-from tourgrad.tsp.costs import TOUR_LENGTH
-from tourgrad.tsp.metrics import distance_matrix
+from tourgrad.problems.tsp.costs import TOUR_LENGTH
+from tourgrad.problems.tsp.metrics import distance_matrix
 
 
 class StraightThrough(Estimator):

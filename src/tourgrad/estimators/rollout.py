@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from tourgrad import functional
 from tourgrad.estimators.base import Draw
 from tourgrad.estimators.baselines import ExponentialBaseline
-from tourgrad.estimators.ranks import mean_of_others, sum_over_ranks
 from tourgrad.policies import Policy
+from tourgrad.ranks import mean_of_others, sum_over_ranks
 
 
 class GreedyRollout(ExponentialBaseline):

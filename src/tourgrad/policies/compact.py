@@ -11,7 +11,7 @@ from tourgrad.policies.decoder import Pointer, Rows, glimpse
 from tourgrad.policies.frame import unit_square
 from tourgrad.policies.layers import PreNormLayer, check_shape
 from tourgrad.policies.linear import Linear
-from tourgrad.tsp.metrics import distance_matrix
+from tourgrad.problems.tsp.metrics import distance_matrix
 
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 

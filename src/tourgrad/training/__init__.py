@@ -1,1 +1,1 @@
-"""The LightningModule, the DataModule and all that keeps a run going."""
+"""The LightningModule, the DataModule, the optimiser and logging."""

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
-from tourgrad.training.seeds import Stream, derive
-from tourgrad.tsp.formats import read_instances
-from tourgrad.tsp.instances import (
+from tourgrad.formats import read_instances
+from tourgrad.problems.tsp.instances import (
     MAX_CITIES,
     STANDARD_SEEDS,
     Batch,
@@ -22,7 +21,8 @@ from tourgrad.tsp.instances import (
     random_numbers,
     standard_set,
 )
-from tourgrad.tsp.optima import cache_optima, cached_optima, shipped_optima
+from tourgrad.problems.tsp.optima import cache_optima, cached_optima, shipped_optima
+from tourgrad.seeds import Stream, derive
 
 _log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from tourgrad.estimators.ranks import mean_over_ranks
-from tourgrad.tsp.costs import Cost
-from tourgrad.tsp.instances import Batch
+from tourgrad.problems.tsp.costs import Cost
+from tourgrad.problems.tsp.instances import Batch
+from tourgrad.ranks import mean_over_ranks
 
 _PROBES = 32
 

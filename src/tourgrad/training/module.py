@@ -12,20 +12,20 @@ from torch import Tensor, distributed, nn
 
 from tourgrad.cpu import keep_freed_memory
 from tourgrad.estimators import Estimator, Objective
-from tourgrad.estimators.ranks import world_size
 from tourgrad.functional.noise import seed_generator
 from tourgrad.policies import CompactPolicy, Policy, TourDistribution
-from tourgrad.policies.search import Search, Solution, greedy_tours
-from tourgrad.training import checkpoint as checkpoints
-from tourgrad.training.checkpoint_io import SafeCheckpointIO
+from tourgrad.policies import saving as checkpoints
+from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH, Cost
+from tourgrad.problems.tsp.instances import Batch, Instance
+from tourgrad.ranks import world_size
+from tourgrad.seeds import Stream, derive
+from tourgrad.solving.search import Search, Solution, greedy_tours
+from tourgrad.training.checkpoint import SafeCheckpointIO
 from tourgrad.training.entropy import entropy_scale
 from tourgrad.training.metrics import MeanCost, OptimalityGap
 from tourgrad.training.monitor import Monitor
 from tourgrad.training.optimizer import MuonAdam
 from tourgrad.training.progress import Progress, fraction_done, length_settings, total_steps
-from tourgrad.training.seeds import Stream, derive
-from tourgrad.tsp.costs import BUILT_IN, TOUR_LENGTH, Cost
-from tourgrad.tsp.instances import Batch, Instance
 
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 

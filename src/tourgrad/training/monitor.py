@@ -10,9 +10,9 @@ from pytorch_lightning.utilities import rank_zero_warn
 from torch import Tensor
 
 from tourgrad.estimators import Draw
-from tourgrad.estimators.ranks import mean_over_ranks
-from tourgrad.policies.search import greedy_tours
-from tourgrad.tsp.instances import Batch
+from tourgrad.problems.tsp.instances import Batch
+from tourgrad.ranks import mean_over_ranks
+from tourgrad.solving.search import greedy_tours
 
 _PICTURES = 4  # in a run, besides the last
 _TOURS_IN_PICTURE = 4
@@ -100,9 +100,9 @@ class Monitor(Callback):
     def _log_picture(self, trainer: Trainer, module: Any) -> None:
         for writer in tensorboard_writers(trainer):
             if (batch := self._examples) is not None:
-                from tourgrad.tsp.drawing import draw_tours  # Matplotlib is slow to import
+                from tourgrad.problems.tsp.drawing import draw_tours  # Matplotlib is slow to import
 
-                tours = greedy_tours(module.policy, batch)
+                tours = greedy_tours(module.policy, batch).cpu()
                 titles = [f"cost {cost:.5g}" for cost in module.cost(batch, tours[:, None])[:, 0]]
                 figure = draw_tours(batch.coords.cpu(), tours.cpu(), titles, batch.metric)
                 writer.add_figure("val/tours", figure, trainer.global_step, close=False)

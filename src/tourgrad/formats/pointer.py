@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from tourgrad.tsp.formats.common import checked_coords, naming, numbered, tour_rows
-from tourgrad.tsp.instances import Instance
+from tourgrad.formats.common import checked_coords, naming, numbered, tour_rows
+from tourgrad.problems.tsp.instances import Instance
 
 
 def recognises(text: str) -> bool:

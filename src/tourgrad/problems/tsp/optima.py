@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from tourgrad.output import track, write_atomically
-from tourgrad.tsp.instances import Batch, Split
-from tourgrad.tsp.metrics import distance_matrix
+from tourgrad.problems.tsp.instances import Batch, Split
+from tourgrad.problems.tsp.metrics import distance_matrix
 
 MAX_PROVABLE_CITIES = 300
 
@@ -71,7 +71,7 @@ def _tracked(batch: Batch) -> Iterable[Tensor]:
 
 
 def _prove(coords: Tensor, metric: str) -> float:
-    from tourgrad.tsp.exact import optimal_tour  # SciPy's solvers are slow to import
+    from tourgrad.problems.tsp.exact import optimal_tour  # SciPy's solvers are slow to import
 
     distances = distance_matrix(coords, metric).fill_diagonal_(0).numpy()
     tour = optimal_tour(distances)

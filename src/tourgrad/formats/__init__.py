@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from tourgrad.tsp.formats import arrays, pointer, table, tsplib
-from tourgrad.tsp.formats.common import naming, read_bytes, to_text
-from tourgrad.tsp.instances import Instance
+from tourgrad.formats import arrays, pointer, table, tsplib
+from tourgrad.formats.common import naming, read_bytes, to_text
+from tourgrad.problems.tsp.instances import Instance
 
 _BINARY = {".npy": arrays.parse_npy, ".npz": arrays.parse_npz, ".pkl": arrays.parse_pickle}
 

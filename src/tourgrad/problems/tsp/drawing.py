@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from tourgrad.tsp.metrics import EUCLIDEAN, SPHERICAL
+from tourgrad.problems.tsp.metrics import EUCLIDEAN, SPHERICAL
 
 
 def draw_tours(

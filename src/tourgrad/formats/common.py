@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tourgrad.tsp.instances import MAX_CITIES
+from tourgrad.problems.tsp.instances import MAX_CITIES
 
 MAX_BYTES = 256 << 20
 

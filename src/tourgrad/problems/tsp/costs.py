@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tourgrad.tsp.instances import Batch
-from tourgrad.tsp.metrics import tour_edges
+from tourgrad.problems.tsp.instances import Batch
+from tourgrad.problems.tsp.metrics import tour_edges
 
 TOUR_LENGTH = "tour_length"
 BUILT_IN: dict[str, Callable[[Tensor, int], Tensor]] = {

@@ -10,13 +10,13 @@ import torch
 from numpy.typing import ArrayLike
 
 from tourgrad.cpu import keep_freed_memory
+from tourgrad.formats import read_instances
+from tourgrad.formats.arrays import from_array
+from tourgrad.formats.common import checked_coords
 from tourgrad.policies import Policy
-from tourgrad.policies.search import Decode, Search, Solution
-from tourgrad.training.checkpoint import PRETRAINED, PathLike, load_policy
-from tourgrad.tsp.formats import read_instances
-from tourgrad.tsp.formats.arrays import from_array
-from tourgrad.tsp.formats.common import checked_coords
-from tourgrad.tsp.instances import Instance
+from tourgrad.policies.saving import PRETRAINED, PathLike, load_policy
+from tourgrad.problems.tsp.instances import Instance
+from tourgrad.solving.search import Decode, Search, Solution
 
 
 def solve(

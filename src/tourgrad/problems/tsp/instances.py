@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tourgrad.tsp.metrics import EUCLIDEAN, planar
+from tourgrad.problems.tsp.metrics import EUCLIDEAN, planar
 
 Layout = Literal["uniform", "clustered", "mixed"]
 Split = Literal["val", "test"]

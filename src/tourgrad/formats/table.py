@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tourgrad.tsp.formats.common import check_cities, check_unique, checked_coords
-from tourgrad.tsp.formats.numbers import is_number, parse_numbers
-from tourgrad.tsp.instances import MAX_CITIES, Instance
-from tourgrad.tsp.metrics import EUCLIDEAN, GREAT_CIRCLE
+from tourgrad.formats.common import check_cities, check_unique, checked_coords
+from tourgrad.formats.numbers import is_number, parse_numbers
+from tourgrad.problems.tsp.instances import MAX_CITIES, Instance
+from tourgrad.problems.tsp.metrics import EUCLIDEAN, GREAT_CIRCLE
 
 _DELIMITERS = ";\t| ,"  # ties go to the first, since a comma may be a decimal mark
 _ROWS_TO_INSPECT = 100

@@ -8,9 +8,9 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from tourgrad.output import remove_partial_writes
-from tourgrad.training.checkpoint import KEY, PathLike, read_checkpoint
+from tourgrad.policies.saving import KEY, PathLike, read_checkpoint
+from tourgrad.runs.signals import Preempted, Watch
 from tourgrad.training.monitor import tensorboard_writers
-from tourgrad.training.preemption import Preempted, Watch
 
 
 class Checkpointer(Checkpoint):

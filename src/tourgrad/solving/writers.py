@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
+from tourgrad.formats import tsplib
 from tourgrad.output import save_figure, spreadsheet_text, write_atomically
-from tourgrad.policies.search import Solution
-from tourgrad.tsp.formats import tsplib
-from tourgrad.tsp.metrics import GREAT_CIRCLE, tour_edges
+from tourgrad.problems.tsp.metrics import GREAT_CIRCLE, tour_edges
+from tourgrad.solving.search import Solution
 
 Record = dict[str, Any]
 
@@ -99,7 +99,7 @@ def _csv(solutions: Sequence[Solution]) -> str:
 
 
 def plot(path: Path, solutions: Sequence[Solution]) -> None:
-    from tourgrad.tsp.drawing import draw_tours  # Matplotlib is slow to import
+    from tourgrad.problems.tsp.drawing import draw_tours  # Matplotlib is slow to import
 
     drawn = solutions[:_DRAWN]
     figure = draw_tours(

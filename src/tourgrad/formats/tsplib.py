@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tourgrad.tsp.formats import common
-from tourgrad.tsp.instances import Instance
-from tourgrad.tsp.metrics import TSPLIB_METRICS
+from tourgrad.formats import common
+from tourgrad.problems.tsp.instances import Instance
+from tourgrad.problems.tsp.metrics import TSPLIB_METRICS
 
 _KEYWORD = re.compile(r"([A-Za-z_]+)\s*:?\s*(.*)")
 _SIGNS = re.compile(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 
-from tourgrad.estimators.ranks import sum_over_ranks
+from tourgrad.ranks import sum_over_ranks
 
 UNFINISHED = 75  # EX_TEMPFAIL: the same command goes on with the run
 

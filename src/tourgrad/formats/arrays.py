@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tourgrad.tsp.formats.common import check_bytes, check_cities, checked_coords, naming, numbered
-from tourgrad.tsp.instances import Instance
+from tourgrad.formats.common import check_bytes, check_cities, checked_coords, naming, numbered
+from tourgrad.problems.tsp.instances import Instance
 
 
 def from_array(values: ArrayLike, name: str) -> list[Instance]:

@@ -15,9 +15,9 @@ from tourgrad.functional.noise import seed_generator
 from tourgrad.output import track
 from tourgrad.policies.base import Policy
 from tourgrad.policies.decoder import TourDistribution, slices
-from tourgrad.tsp.costs import Cost
-from tourgrad.tsp.instances import Batch, Instance, group
-from tourgrad.tsp.metrics import tour_edges
+from tourgrad.problems.tsp.costs import Cost
+from tourgrad.problems.tsp.instances import Batch, Instance, group
+from tourgrad.problems.tsp.metrics import tour_edges
 
 Decode = Literal["greedy", "sample", "beam", "stochastic_beam"]
 

@@ -1,0 +1,1 @@
+"""What a problem supplies, and the problems that come with tourgrad."""

@@ -1,0 +1,1 @@
+"""The travelling salesman problem: instances, edge metrics, costs, optima and pictures."""

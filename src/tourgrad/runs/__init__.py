@@ -1,0 +1,1 @@
+"""What keeps a run alive: its directory, its checkpoints and signals."""

@@ -1,0 +1,1 @@
+"""Searching with a trained policy, and writing what it finds."""

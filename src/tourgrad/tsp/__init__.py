@@ -1,1 +1,0 @@
-"""The problem: instances, edge metrics, costs, proved optima and file formats."""
