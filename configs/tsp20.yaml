@@ -5,7 +5,7 @@ estimator:
 model:
   policy:
     class_path: CompactPolicy
-    init_args: {width: 64, heads: 2, layers: 4, feed_forward: 128, canonical_frame: true}
+    init_args: {width: 64, heads: 2, layers: 4, feed_forward: 128}
   optimizer: muon
   learning_rate: 0.01
   schedule: linear

@@ -6,6 +6,7 @@ import torch
 from helpers import POLICIES, is_permutation, small
 
 import tourgrad as tg
+from tourgrad.networks import evaluating
 from tourgrad.policies import layers
 from tourgrad.policies.linear import linear
 from tourgrad.problems.tsp.instances import standard_set
@@ -17,7 +18,7 @@ def test_converted_weights_give_the_published_tours(tourgrad, reference_data, ci
     tourgrad("convert", folder / f"tsp{cities}.pt", "published.ckpt")
     expected = np.load(folder / f"expected_tsp{cities}.npz")
     policy = tg.load_policy("published.ckpt")
-    with policy.evaluating():
+    with evaluating(policy):
         tours, log_prob, _ = policy(
             standard_set("test", cities, len(expected["greedy_tour"]))
         ).greedy()

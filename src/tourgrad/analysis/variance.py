@@ -6,6 +6,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from tourgrad.analysis.gradients import gradient_sample
+from tourgrad.networks import evaluating
 from tourgrad.ranks import mean_over_ranks
 from tourgrad.training.monitor import log_scalars
 
@@ -30,7 +31,7 @@ class GradientVariance(Callback):
             return
         estimator, policy = pl_module.estimator, pl_module.policy
         state, gradients = estimator.state_dict(), []
-        with policy.evaluating(), torch.enable_grad():
+        with evaluating(policy), torch.enable_grad():
             for _repeat in range(self.repeats):
                 gradients.append(gradient_sample(estimator, policy, outputs["draw"].objective))
                 estimator.load_state_dict(state)

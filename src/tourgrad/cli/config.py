@@ -11,7 +11,7 @@ from jsonargparse import Namespace, _typehints
 from pytorch_lightning.cli import LightningArgumentParser
 
 from tourgrad import estimators
-from tourgrad.policies.saving import KEY, POLICIES, Checkpoint, is_plain
+from tourgrad.policies.saving import KEY, POLICIES, Checkpoint
 from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH
 from tourgrad.training.data import TSPDataModule
 from tourgrad.training.module import TSPModule
@@ -89,7 +89,11 @@ def saved_settings(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def _plain(settings: dict[str, Any], kind: type) -> dict[str, Any]:
     known = inspect.signature(kind).parameters
-    return {key: value for key, value in settings.items() if key in known and is_plain(value)}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key in known and not isinstance(value, dict)
+    }
 
 
 def _own_class(key: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import torch
 from pytorch_lightning import Callback
 from torch import Tensor, nn
 
+from tourgrad.arguments import Recorded
 from tourgrad.functional import Sample
 from tourgrad.policies import Policy, TourDistribution
 from tourgrad.problems.tsp.costs import Cost
@@ -41,7 +42,7 @@ class Draw:
         return self.log_prob == -math.inf
 
 
-class Estimator(Callback):
+class Estimator(Recorded, Callback):
     """A gradient strategy. A new one overrides `coefficients`, and perhaps `sample`.
 
     Args:

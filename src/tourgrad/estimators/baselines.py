@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tourgrad import functional
 from tourgrad.estimators.base import Draw, Estimator
 from tourgrad.policies import Policy, TourDistribution
-from tourgrad.policies.compact import ValueNetwork
+from tourgrad.policies.critic import ValueNetwork
 from tourgrad.ranks import mean_of_others, mean_over_ranks, world_size
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tourgrad import functional
 from tourgrad.estimators.base import Draw
 from tourgrad.estimators.baselines import ExponentialBaseline
+from tourgrad.networks import evaluating
 from tourgrad.policies import Policy
 from tourgrad.ranks import mean_of_others, sum_over_ranks
 
@@ -54,7 +55,7 @@ class GreedyRollout(ExponentialBaseline):
         if self.challenges == 0:
             return super().coefficients(draw)
         batch = draw.objective.batch
-        with self.frozen.evaluating():
+        with evaluating(self.frozen):
             rollout = draw.objective.cost(batch, self.frozen(batch.planar).greedy().sequences)
         return functional.reinforce(draw.cost, rollout + mean_of_others(draw.cost - draw.raw_cost))
 

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from tourgrad.policies.base import Policy
+from tourgrad.policies.base import Policy, refuse_with_own_encoder
 from tourgrad.policies.decoder import Pointer, Rows, glimpse
 from tourgrad.policies.layers import BatchNormLayer, check_shape, split_heads
 from tourgrad.policies.linear import Linear, linear
@@ -24,6 +24,7 @@ class AttentionModel(Policy):
         feed_forward: The hidden width of the encoder's feed-forward blocks.
         canonical_frame: Centre, scale and turn each instance, and start from its farthest city.
         fixed_start: Start from city 0 instead of choosing the first city.
+        encoder: Your own, from `coords[batch, n, 2]` to `[batch, n, width]`.
     """
 
     def __init__(
@@ -34,16 +35,21 @@ class AttentionModel(Policy):
         feed_forward: int = 512,
         canonical_frame: bool = False,
         fixed_start: bool = False,
+        encoder: nn.Module | None = None,
     ) -> None:
         super().__init__(canonical_frame, fixed_start)
         check_shape(width, heads, layers, feed_forward)
-        self.width, self.heads, self.layers, self.feed_forward = width, heads, layers, feed_forward
-        self.embed = Linear(2, width)
-        encoder = [BatchNormLayer(width, heads, feed_forward) for _ in range(layers)]
-        for layer in encoder:
-            bound = 1 / math.sqrt(width // heads)
-            nn.init.uniform_(layer.attention.qkv.weight, -bound, bound)
-        self.encoder = nn.Sequential(*encoder)
+        self.width, self.heads = width, heads
+        self.embed = Linear(2, width) if encoder is None else nn.Identity()
+        if encoder is None:
+            stack = [BatchNormLayer(width, heads, feed_forward) for _ in range(layers)]
+            for layer in stack:
+                bound = 1 / math.sqrt(width // heads)
+                nn.init.uniform_(layer.attention.qkv.weight, -bound, bound)
+            encoder = nn.Sequential(*stack)
+        else:
+            refuse_with_own_encoder(layers=layers != 3, feed_forward=feed_forward != 512)
+        self.encoder = encoder
         self.city_keys = Linear(width, 3 * width, bias=False)  # glimpse key, value and logit key
         self.graph_query = Linear(width, width, bias=False)
         self.step_query = Linear(2 * width, width, bias=False)  # of the first and the last city

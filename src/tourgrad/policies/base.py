@@ -1,31 +1,33 @@
-"""What every policy shares: its frame, its first city and its precision."""
+"""What the built-in policies share: their frame, their first city and their precision."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
+from tourgrad.arguments import Recorded
+from tourgrad.functional import Autoregressive
 from tourgrad.functional.compiling import compilable
+from tourgrad.networks import weight_of
 from tourgrad.policies.decoder import Pointer, TourDistribution
 from tourgrad.policies.frame import canonical_frame, unit_square
 
 
-class Policy(nn.Module, ABC):
-    """A network that turns `coords[batch, n, 2]`, in any unit, into a distribution over tours."""
+class Policy(Recorded, nn.Module, ABC):
+    """A network that turns `coords[batch, n, 2]`, in any unit, into a distribution over tours.
+
+    It is one fast way to be a policy: any module that returns an `Autoregressive` will do.
+    """
 
     compile_mode: str | None = None
+    width: int
     opener: nn.Module  # the weights that serve only to choose the first city
 
-    def __init__(self, canonical_frame: bool, fixed_start: bool) -> None:
+    def __init__(self, canonical_frame: bool | None, fixed_start: bool) -> None:
         super().__init__()
-        self.canonical_frame = canonical_frame
-        self.fixed_start = fixed_start or canonical_frame
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
+        self.asked_frame, self.asked_start = canonical_frame, fixed_start
+        self.canonical_frame = canonical_frame is not False
+        self.fixed_start = fixed_start or self.canonical_frame
 
     @abstractmethod
     def encode(self, coords: Tensor) -> Tensor:
@@ -38,7 +40,7 @@ class Policy(nn.Module, ABC):
     def forward(self, coords: Tensor, view: int = 0) -> TourDistribution:
         """Each `view` shows the network another symmetric copy of the instances."""
         distribution = TourDistribution(*self._tables(coords, view))
-        distribution.compile_mode = self.compile_mode
+        distribution.compile_mode = self.compile_mode if self.training else None
         return distribution
 
     @compilable
@@ -47,29 +49,43 @@ class Policy(nn.Module, ABC):
             coords, start = canonical_frame(coords, view)
         else:
             coords, start = unit_square(coords, view), coords.new_zeros(len(coords)).long()
-        coords = coords.to(next(self.parameters()).dtype)
+        coords = coords.to(weight_of(self).dtype)
         embeddings = self.encode(coords).to(coords.dtype)
+        if embeddings.shape != (*coords.shape[:2], self.width):
+            raise ValueError(
+                f"the encoder returned shape {tuple(embeddings.shape)}, not [batch, n, width] = "
+                f"{(*coords.shape[:2], self.width)}: set the policy's width to match"
+            )
         with torch.autocast(coords.device.type, enabled=False):
             pointer, opening = self.tabulate(coords, embeddings)
         return pointer, start[:, None] if opening is None else opening
 
+    @property
+    def modes(self) -> dict[str, bool]:
+        """What training may settle that the arguments left open. Checkpoints keep it."""
+        return {"canonical_frame": self.canonical_frame, "fixed_start": self.fixed_start}
+
+    def set_modes(self, canonical_frame: bool, fixed_start: bool = False) -> None:
+        self.canonical_frame = canonical_frame
+        self.fixed_start = fixed_start or canonical_frame or self.asked_start
+        self.opener.requires_grad_(not self.fixed_start)
+
     def fix_start(self) -> None:
         """Stop choosing the first city: start from the frame's city, or else from city 0."""
-        self.fixed_start = True
-        self.opener.requires_grad_(False)
+        self.set_modes(self.canonical_frame, fixed_start=True)
 
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights that Muon may train: all matrices but those of the input and of a scalar."""
-        matrices = (param for param in self.parameters() if param.requires_grad and param.ndim == 2)
-        return [matrix for matrix in matrices if min(matrix.shape) > 2]
 
-    @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Within this context: no gradients, no compiling, and frozen batch-norm statistics."""
-        training, compile_mode = self.training, self.compile_mode
-        self.eval().compile_mode = None
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            self.train(training).compile_mode = compile_mode
+def over_tours(policy: nn.Module, coords: Tensor, view: int = 0) -> Autoregressive:
+    """Any policy's distribution. One that has no frames sees the cities in the unit square."""
+    if isinstance(policy, Policy):
+        return policy(coords, view)
+    return policy(unit_square(coords, view).to(weight_of(policy).dtype))
+
+
+def count_views(policy: nn.Module, cities: int) -> int:
+    return 2 * cities if isinstance(policy, Policy) and policy.canonical_frame else 8
+
+
+def refuse_with_own_encoder(**changed: bool) -> None:
+    if names := [name for name, is_changed in changed.items() if is_changed]:
+        raise ValueError(f"{' and '.join(names)} would shape the encoder that yours replaces")

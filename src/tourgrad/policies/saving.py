@@ -1,10 +1,10 @@
 """The checkpoint format. It needs no Lightning, and reading it runs and imports nothing.
 
 A checkpoint is Lightning's dictionary, of tensors and plain values only, with the key `tourgrad`:
-the `format` version, the `config` that rebuilds the policy and the run, and the run's `progress`.
+the `format` version, the `config` that rebuilds the policy and the run, the `policy_modes` that
+training settled, and the run's `progress`.
 """
 
-import inspect
 import io
 import os
 import pickle
@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from tourgrad import __version__, policies
+from tourgrad.arguments import class_paths, describe
 from tourgrad.output import write_atomically
 from tourgrad.policies import Policy
-from tourgrad.problems.tsp.costs import import_path
+from tourgrad.problems.tsp.costs import TOUR_LENGTH
 
-FORMAT = 1
+FORMAT = 2
 KEY = "tourgrad"
 PRETRAINED = Path(policies.__file__).with_name("pretrained.ckpt")
 
@@ -28,32 +30,14 @@ PathLike = str | os.PathLike[str]
 POLICIES = {f"tourgrad.{name}": getattr(policies, name) for name in policies.BUILT_IN}
 
 
-def class_path(thing: object) -> str:
-    """The public import path of an object's class."""
-    path = import_path(type(thing))
-    return f"tourgrad.{type(thing).__name__}" if path.startswith("tourgrad.") else path
-
-
-def arguments(thing: object) -> dict[str, Any]:
-    """The constructor arguments that an object keeps as plain attributes of the same name."""
-    names = inspect.signature(type(thing)).parameters
-    values = {name: getattr(thing, name) for name in names if hasattr(thing, name)}
-    return {name: value for name, value in values.items() if is_plain(value)}
-
-
-def is_plain(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return all(type(item) in (int, float) for item in value)
-    return value is None or type(value) in (bool, int, float, str)
-
-
-def describe(thing: object) -> dict[str, Any]:
-    """An object as a config names it."""
-    return {"class_path": class_path(thing), "init_args": arguments(thing)}
-
-
-def header(config: dict[str, Any]) -> dict[str, Any]:
-    return {"format": FORMAT, "version": __version__, "config": config}
+def header(policy: nn.Module, cost: str) -> dict[str, Any]:
+    """What every checkpoint holds under `KEY`."""
+    return {
+        "format": FORMAT,
+        "version": __version__,
+        "config": {"model": {"policy": describe(policy), "cost": cost}},
+        "policy_modes": policy.modes if isinstance(policy, Policy) else {},
+    }
 
 
 def write_checkpoint(checkpoint: Checkpoint, path: PathLike) -> None:
@@ -76,12 +60,11 @@ def read_tensors(path: PathLike) -> Any:
 
 
 def read_checkpoint(path: PathLike) -> Checkpoint:
-    checkpoint = read_tensors(path)
-    check_format(checkpoint, str(path))
-    return checkpoint
+    return upgrade(read_tensors(path), str(path))
 
 
-def check_format(checkpoint: Any, name: str) -> None:
+def upgrade(checkpoint: Any, name: str) -> Checkpoint:
+    """Bring a checkpoint of any earlier format to the present one, in place."""
     own = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(own, dict) or not isinstance(own.get("format"), int):
         raise ValueError(
@@ -93,52 +76,88 @@ def check_format(checkpoint: Any, name: str) -> None:
             f"{name} has checkpoint format {own['format']}, newer than this tourgrad's {FORMAT}: "
             "upgrade tourgrad"
         )
+    if own["format"] == 1:
+        _from_format_1(checkpoint)
+    return checkpoint
 
 
-def save_policy(policy: Policy, path: PathLike) -> None:
+def _from_format_1(checkpoint: Checkpoint) -> None:
+    own = checkpoint[KEY]
+    own["format"], model = 2, own["config"]["model"]
+    model.setdefault("cost", TOUR_LENGTH)
+    # It held the policy's attributes, so the start that was asked for is lost.
+    held = model["policy"]["init_args"]
+    own["policy_modes"] = {
+        "canonical_frame": held.get("canonical_frame"),
+        "fixed_start": held.pop("fixed_start", False),
+    }
+
+
+def save_policy(policy: nn.Module, path: PathLike) -> None:
     """Write a checkpoint that holds a policy alone: enough to solve, test or start from."""
     checkpoint = {
-        KEY: header({"model": {"policy": describe(policy)}}),
+        KEY: header(policy, trained_cost(policy) or TOUR_LENGTH),
         "state_dict": policy.state_dict(prefix="policy."),
         "pytorch-lightning_version": "2.6.0",
     }
     write_checkpoint(checkpoint, path)
 
 
-def load_policy(path: PathLike, policy: Policy | None = None) -> Policy:
+def load_policy(path: PathLike, policy: nn.Module | None = None) -> nn.Module:
     """Read the policy of a checkpoint, whichever estimator trained it.
 
     A class from outside tourgrad is never imported: pass an instance as `policy` to fill it.
     """
-    checkpoint = read_checkpoint(path)
+    return restore_policy(read_checkpoint(path), policy)
+
+
+def restore_policy(checkpoint: Checkpoint, policy: nn.Module | None = None) -> nn.Module:
+    """Give `policy`, or a new one of the checkpoint's class, the checkpoint's weights."""
+    own = checkpoint[KEY]
+    saved = own["config"]["model"]["policy"]
     if policy is None:
-        spec = checkpoint[KEY]["config"]["model"]["policy"]
-        if spec["class_path"] not in POLICIES:
+        if foreign := [path for path in class_paths(saved) if path not in POLICIES]:
             raise ValueError(
-                f"{path} holds a {spec['class_path']}, and tourgrad imports nothing that a "
-                "checkpoint names: in Python, pass an instance as load_policy(path, policy)"
+                f"the checkpoint holds a {foreign[0]}, and tourgrad imports nothing that a "
+                "checkpoint names: add --config RUN/config.yaml, or in Python pass an instance "
+                "as load_policy(path, policy)"
             )
-        policy = POLICIES[spec["class_path"]](**spec["init_args"])
-    check_policy(checkpoint, policy)
+        policy = POLICIES[saved["class_path"]](**saved["init_args"])
+    _check_same_network(saved, own["policy_modes"], policy)
+    if isinstance(policy, Policy):
+        known = {name: mode for name, mode in own["policy_modes"].items() if mode is not None}
+        policy.set_modes(**policy.modes | known)
     weights = checkpoint["state_dict"].items()
-    policy.load_state_dict(
-        {key.removeprefix("policy."): value for key, value in weights if key.startswith("policy.")}
-    )
+    try:
+        policy.load_state_dict(
+            {name.removeprefix("policy."): x for name, x in weights if name.startswith("policy.")}
+        )
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()[:200]
+        raise ValueError(f"the checkpoint's weights do not fit the policy: {cause}") from error
+    mark_trained(policy, own["config"]["model"]["cost"])
     return policy
 
 
-def check_policy(checkpoint: Checkpoint, policy: Policy) -> None:
-    """Refuse weights that were trained in another network than `policy`."""
-    saved, given = checkpoint[KEY]["config"]["model"]["policy"], describe(policy)
-    if saved["class_path"] != given["class_path"]:
+def _check_same_network(saved: dict[str, Any], modes: dict[str, Any], policy: nn.Module) -> None:
+    given = describe(policy)
+    # A script's class is `__main__.Name` while it trains, and `script.Name` when imported.
+    if saved["class_path"].rpartition(".")[2] != given["class_path"].rpartition(".")[2]:
         raise ValueError(
             f"the checkpoint holds a {saved['class_path']}, not a {given['class_path']}: "
             "name its class as --model.policy"
         )
-    for name, value in saved["init_args"].items():
-        if name != "fixed_start" and given["init_args"].get(name) != value:
-            raise ValueError(
-                f"the checkpoint's policy has {name}={value}, not {given['init_args'].get(name)}"
-            )
-    if saved["init_args"].get("fixed_start"):
-        policy.fix_start()
+    before, now = saved["init_args"] | modes, given["init_args"]
+    for name in before.keys() & now.keys():
+        left_open = name in modes and (name == "fixed_start" or None in (before[name], now[name]))
+        if before[name] != now[name] and not left_open and not isinstance(now[name], dict):
+            raise ValueError(f"the checkpoint's policy has {name}={before[name]}, not {now[name]}")
+
+
+def mark_trained(policy: nn.Module, cost: str) -> None:
+    vars(policy)["_trained_cost"] = cost
+
+
+def trained_cost(policy: nn.Module) -> str | None:
+    """The name of the cost that the policy was trained on, or None for a fresh policy."""
+    return vars(policy).get("_trained_cost")

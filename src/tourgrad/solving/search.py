@@ -9,13 +9,15 @@ from typing import Literal, get_args
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
+from tourgrad.functional import Autoregressive
 from tourgrad.functional.noise import seed_generator
+from tourgrad.networks import evaluating, weight_of
 from tourgrad.output import track
-from tourgrad.policies.base import Policy
-from tourgrad.policies.decoder import TourDistribution, slices
-from tourgrad.problems.tsp.costs import Cost
+from tourgrad.policies.base import Policy, count_views, over_tours
+from tourgrad.policies.decoder import slices
+from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH, Cost
 from tourgrad.problems.tsp.instances import Batch, Instance, group
 from tourgrad.problems.tsp.metrics import tour_edges
 
@@ -32,10 +34,13 @@ _GPU_FACTOR = 16
 class Solution:  # no dataclass, which `Trainer.predict` would take apart and copy
     """The best tour found for an instance."""
 
-    def __init__(self, instance: Instance, rows: NDArray[np.intp], length: float) -> None:
+    def __init__(
+        self, instance: Instance, rows: NDArray[np.intp], length: float, cost: float | None = None
+    ) -> None:
         self.instance = instance
         self.rows = rows  # the tour, as rows of `instance.coords`
         self.length = length  # in the instance's own units and metric
+        self.cost = length if cost is None else cost  # what the search minimised
 
     def __repr__(self) -> str:
         return f"Solution({self.instance.name!r}, length={self.length}, tour={self.tour})"
@@ -75,7 +80,7 @@ class Search:
             raise ValueError(f"symmetries must be 1 to {MAX_SYMMETRIES}, not {self.symmetries}")
 
     def solve(
-        self, policy: Policy, instances: Sequence[Instance], cost: Cost | None = None
+        self, policy: nn.Module, instances: Sequence[Instance], cost: Cost | None = None
     ) -> list[Solution]:
         """Solve instances of any sizes and metrics, and return the solutions in their order."""
         chunks = [
@@ -83,26 +88,33 @@ class Search:
             for positions, batch in group(instances)
             for rows in self._chunks(policy, batch)
         ]
-        solutions = {}
-        with torch.random.fork_rng([policy.device] if policy.device.type == "cuda" else []):
-            seed_generator(policy.device, self.seed)
+        solutions, cost, device = {}, cost or Cost(), weight_of(policy).device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            seed_generator(device, self.seed)
             for positions, batch in track(chunks, "Solving"):
-                tours = self.best_tours(policy, batch, cost).cpu()
-                lengths = tour_edges(batch.coords, tours[:, None], batch.metric).sum((1, 2))
-                for at, rows, length in zip(
-                    positions, tours.numpy(), lengths.tolist(), strict=True
-                ):
-                    solutions[at] = Solution(instances[at], rows, length)
+                tours = self.best_tours(policy, batch, cost).cpu()[:, None]
+                if cost.name in BUILT_IN:  # a user's own may depend on where the tour starts
+                    tours = _from_first_city(tours)
+                lengths = tour_edges(batch.coords, tours, batch.metric).sum((1, 2))
+                costs = lengths if cost.name == TOUR_LENGTH else cost(batch, tours)[:, 0]
+                found = zip(tours[:, 0].numpy(), lengths.tolist(), costs.tolist(), strict=True)
+                for at, parts in zip(positions, found, strict=True):
+                    solutions[at] = Solution(instances[at], *parts)
         return [solutions[position] for position in range(len(instances))]
 
-    def best_tours(self, policy: Policy, batch: Batch, cost: Cost | None = None) -> Tensor:
+    def best_tours(self, policy: nn.Module, batch: Batch, cost: Cost | None = None) -> Tensor:
         """The `[batch, n]` cheapest tours found, on the policy's device."""
-        with policy.evaluating():
+        with evaluating(policy):
             parts = (batch.select(rows) for rows in self._chunks(policy, batch))
-            parts = (part._replace(coords=part.coords.to(policy.device)) for part in parts)
-            return torch.cat([self._best(policy, part, cost or Cost()) for part in parts])
+            parts = (
+                part._replace(coords=part.coords.to(weight_of(policy).device)) for part in parts
+            )
+            tours = torch.cat([self._best(policy, part, cost or Cost()) for part in parts])
+        if not isinstance(policy, Policy):
+            _check_tours(tours, batch.num_cities, type(policy).__name__)
+        return tours
 
-    def _effort(self, policy: Policy, cities: int) -> tuple[int, int]:
+    def _effort(self, policy: nn.Module, cities: int) -> tuple[int, int]:
         """The width and the number of views, with defaults that keep large instances quick."""
         greedy = self.decode == "greedy"
         width = self.width or (1 if greedy else max(int(256 * min(200 / cities, 1) ** 1.5), 1))
@@ -111,29 +123,33 @@ class Search:
             raise ValueError(
                 f"a beam on {cities} cities is at most {MAX_BEAM_CITIES // cities} wide"
             )
-        return width, min(views, 2 * cities if policy.canonical_frame else 8)
+        return width, min(views, count_views(policy, cities))
 
-    def _chunks(self, policy: Policy, batch: Batch) -> list[slice]:
+    def _chunks(self, policy: nn.Module, batch: Batch) -> list[slice]:
         cities = batch.num_cities
         width, _ = self._effort(policy, cities)
         size = min(_CITIES_PER_CHUNK / (width * cities), _PAIRS_PER_CHUNK / max(cities, 64) ** 2)
-        size = max(int(size * (1 if policy.device.type == "cpu" else _GPU_FACTOR)), 1)
+        size = max(int(size * (1 if weight_of(policy).is_cpu else _GPU_FACTOR)), 1)
         return slices(len(batch.coords), size)
 
-    def _best(self, policy: Policy, batch: Batch, cost: Cost) -> Tensor:
+    def _best(self, policy: nn.Module, batch: Batch, cost: Cost) -> Tensor:
         width, views = self._effort(policy, batch.num_cities)
         planar = batch.planar
         rounds = itertools.chain.from_iterable(
-            self._decode(policy(planar, view), width) for view in range(views)
+            self._decode(over_tours(policy, planar, view), width) for view in range(views)
         )
-        best = next(rounds)
-        for tours in itertools.chain(rounds, [best[:, :0]]):
-            tours = torch.cat([best, tours], 1)
-            if tours.shape[1] > 1:
-                best = tours.take_along_dim(cost(batch, tours).argmin(1)[:, None, None], 1)
+
+        def cheapest(tours: Tensor) -> Tensor:
+            if tours.shape[1] == 1:
+                return tours
+            return tours.take_along_dim(cost(batch, tours).argmin(1)[:, None, None], 1)
+
+        best = cheapest(next(rounds))
+        for tours in rounds:
+            best = cheapest(torch.cat([best, tours], 1))
         return best[:, 0]
 
-    def _decode(self, distribution: TourDistribution, width: int) -> Iterator[Tensor]:
+    def _decode(self, distribution: Autoregressive, width: int) -> Iterator[Tensor]:
         if self.decode == "greedy":
             yield distribution.greedy().sequences
         elif self.decode == "beam":
@@ -146,5 +162,16 @@ class Search:
                 yield distribution.sample(min(most, width - done)).sequences
 
 
-def greedy_tours(policy: Policy, batch: Batch) -> Tensor:
+def greedy_tours(policy: nn.Module, batch: Batch) -> Tensor:
     return Search("greedy").best_tours(policy, batch)
+
+
+def _from_first_city(tours: Tensor) -> Tensor:
+    cities = tours.shape[-1]
+    return tours.gather(-1, (tours.argmin(-1, keepdim=True) + torch.arange(cities)) % cities)
+
+
+def _check_tours(tours: Tensor, cities: int, name: str) -> None:
+    each_once = torch.arange(cities, device=tours.device)
+    if tours.shape[-1] != cities or (tours.sort().values != each_once).any():
+        raise ValueError(f"{name} does not visit each city once: give visited ones the logit -inf")

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
+from tourgrad.arguments import Recorded
 from tourgrad.formats import read_instances
 from tourgrad.problems.tsp.instances import (
     MAX_CITIES,
@@ -30,7 +31,7 @@ _DEFAULT_SET_SIZE = 1000
 _PREDICT_CHUNK = 1024
 
 
-class TSPDataModule(LightningDataModule):
+class TSPDataModule(Recorded, LightningDataModule):
     """Random instances, or a user's own.
 
     Args:

@@ -10,6 +10,7 @@ from pytorch_lightning import Callback, LightningModule
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import Tensor, distributed, nn
 
+from tourgrad.arguments import Recorded, arguments, describe, import_path
 from tourgrad.cpu import keep_freed_memory
 from tourgrad.estimators import Estimator, Objective
 from tourgrad.functional.noise import seed_generator
@@ -32,7 +33,7 @@ CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotun
 _WARM_UP = 0.02  # of the run
 
 
-class TSPModule(LightningModule):
+class TSPModule(Recorded, LightningModule):
     """Trains a policy with the estimator among the Trainer's callbacks.
 
     Args:
@@ -140,7 +141,15 @@ class TSPModule(LightningModule):
         return scale * (self.entropy_bonus * (1 - self.fraction))
 
     def configure_optimizers(self) -> MuonAdam:
-        matrices = self.policy.hidden_matrices() if self.optimizer == "muon" else []
+        matrices = (
+            [
+                p
+                for p in self.policy.parameters()
+                if p.requires_grad and p.ndim == 2 and min(p.shape) > 2
+            ]
+            if self.optimizer == "muon"
+            else []
+        )
         taken = set(matrices)
         rest = [param for param in self.parameters() if param.requires_grad and param not in taken]
         groups: list[dict[str, Any]] = [{"params": rest}, {"params": matrices, "muon": True}]
@@ -215,22 +224,23 @@ class TSPModule(LightningModule):
         return [shares[i % ranks][i // ranks] for i in range(len(instances))]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        model = {"policy": checkpoints.describe(self.policy), "cost": self.cost.name}
-        config = {"model": checkpoints.arguments(self) | model}
+        model = {"policy": describe(self.policy), "cost": self.cost.name}
+        config = {"model": arguments(self) | model}
         if estimators := self._callbacks_of(Estimator):
-            config["estimator"] = checkpoints.describe(estimators[0])
+            config["estimator"] = describe(estimators[0])
         if datamodule := self.trainer.datamodule:  # type: ignore[attr-defined]
-            config["data"] = checkpoints.arguments(datamodule)
+            config["data"] = arguments(datamodule)
         config["trainer"] = length_settings(self.trainer)
-        checkpoint[checkpoints.KEY] = checkpoints.header(config) | {
+        checkpoint[checkpoints.KEY] = checkpoints.header(self.policy, self.cost.name) | {
+            "config": config,
             "progress": dataclasses.asdict(self.progress),
             "entropy_scales": dict(self._entropy_scales),
             "results": dict(self.results),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.check_format(checkpoint, "the file")
-        checkpoints.check_policy(checkpoint, self.policy)
+        checkpoints.upgrade(checkpoint, "the file")
+        checkpoints.restore_policy(checkpoint, self.policy)
         own, weights = checkpoint[checkpoints.KEY], checkpoint["state_dict"]
         if self.trainer.state.fn != "fit":
             policy = {key: value for key, value in weights.items() if key.startswith("policy.")}
@@ -246,7 +256,7 @@ class TSPModule(LightningModule):
         if "estimator" not in config:
             raise ValueError(f"the checkpoint holds a policy but no run to resume: {advice}")
         for saved, given in [
-            (config["estimator"]["class_path"], checkpoints.class_path(self.estimator)),
+            (config["estimator"]["class_path"], import_path(self.estimator)),
             (config["model"]["optimizer"], self.optimizer),
             (config["model"]["cost"], self.cost.name),
         ]:
