@@ -26,7 +26,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     _check(options)
 
-    from tourgrad.formats import read_instances, tsplib
+    from tourgrad.formats import read_instances, tours
     from tourgrad.solving import writers
     from tourgrad.solving.api import solve
 
@@ -37,7 +37,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
             f"--optimum, --reference and a .tour file suit one instance, not {len(instances)}"
         )
     if options.reference:
-        tour = tsplib.read_tour(options.reference, instances[0])
+        tour = tours.read(options.reference, instances[0])
         instances = [dataclasses.replace(instances[0], reference_tour=tour)]
     names = ("checkpoint", "decode", "width", "symmetries", "seed", "device")
     found = solve(instances, **{name: getattr(options, name) for name in names})

@@ -25,6 +25,10 @@ def naming(place: object) -> Iterator[None]:
         raise ValueError(f"{place}: {error}") from error
 
 
+def unzipped(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -78,15 +82,6 @@ def check_unique(ids: Sequence[int | str], lines: Sequence[int]) -> None:
     for city, line in zip(ids, lines, strict=True):
         if first.setdefault(city, line) != line:
             raise ValueError(f"line {line}: the id {city!r} is repeated from line {first[city]}")
-
-
-def tour_rows(tour: Sequence[int], numbers: Sequence[int]) -> NDArray[np.intp]:
-    """The rows that an open or closed tour visits, given each row's number."""
-    tour = tour[:-1] if len(tour) > 1 and tour[0] == tour[-1] else tour
-    if sorted(tour) != sorted(numbers):
-        raise ValueError(f"the tour does not visit each of the {len(numbers)} cities once")
-    rows = {number: row for row, number in enumerate(numbers)}
-    return np.array([rows[number] for number in tour], dtype=np.intp)
 
 
 def numbered(name: str, index: int, count: int) -> str:

@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from tourgrad.formats.common import checked_coords, naming, numbered, tour_rows
+from tourgrad.formats import tours
+from tourgrad.formats.common import checked_coords, naming, numbered
 from tourgrad.problems.tsp.instances import Instance
 
 
@@ -22,7 +23,7 @@ def parse(text: str, name: str) -> list[Instance]:
                 raise ValueError("an odd number of coordinates")
             coords = checked_coords(np.array(points, dtype=np.float64).reshape(-1, 2))
             ids = range(1, len(coords) + 1)
-            reference = tour_rows([int(city) for city in tour], ids) if tour else None
+            reference = tours.rows([int(city) for city in tour], ids) if tour else None
         label = numbered(name, i, len(lines))
         instances.append(Instance(label, coords, ids=ids, reference_tour=reference))
     return instances

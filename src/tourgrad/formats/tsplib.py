@@ -1,11 +1,8 @@
 """TSPLIB's instance and tour files (Reinelt, 1991)."""
 
 import re
-from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tourgrad.formats import common
 from tourgrad.problems.tsp.instances import Instance
@@ -75,27 +72,3 @@ def _refuse_unsupported(key: str, value: str) -> None:
         if not value.isdecimal():
             raise ValueError(f"DIMENSION must be a whole number, not {value!r}")
         common.check_cities(int(value))
-
-
-def node_numbers(instance: Instance) -> Sequence[int]:
-    """The numbers of a .tour file: the instance's ids if they are such, else 1-based rows."""
-    numbers = [city for city in instance.ids or () if isinstance(city, int) and city >= 0]
-    return numbers if len(numbers) == len(instance.coords) else range(1, len(instance.coords) + 1)
-
-
-def read_tour(path: Path, instance: Instance) -> NDArray[np.intp]:
-    """The rows of `instance` in the order of a .tour file."""
-    with common.naming(path):
-        _, found, body = common.to_text(common.read_bytes(path)).upper().partition("TOUR_SECTION")
-        if not found:
-            raise ValueError("there is no TOUR_SECTION")
-        words = re.split(r"-1\b|EOF", body.lstrip(": \t"), maxsplit=1)[0].split()
-        return common.tour_rows([int(word) for word in words], node_numbers(instance))
-
-
-def format_tour(instance: Instance, rows: NDArray[np.intp], comment: str) -> str:
-    numbers = node_numbers(instance)
-    name = " ".join(instance.name.split())
-    header = [f"NAME : {name}.tour", f"COMMENT : {comment}", "TYPE : TOUR"]
-    body = [f"DIMENSION : {len(rows)}", "TOUR_SECTION", *(str(numbers[row]) for row in rows)]
-    return "\n".join([*header, *body, "-1", "EOF", ""])

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tourgrad.formats import tsplib
+from tourgrad.formats import tours
 from tourgrad.output import save_figure, spreadsheet_text, write_atomically
 from tourgrad.problems.tsp.metrics import GREAT_CIRCLE, tour_edges
 from tourgrad.solving.search import Solution
@@ -78,7 +78,7 @@ def write(path: Path, solutions: Sequence[Solution], records: Sequence[Record]) 
     elif suffix == ".tour":
         (solution,) = solutions
         comment = f"Length {solution.length:.15g} ({solution.instance.metric})"
-        data = tsplib.format_tour(solution.instance, solution.rows, comment).encode()
+        data = tours.format_tsplib(solution.instance, solution.rows, comment).encode()
     else:
         data = json_lines(records).encode()
     write_atomically(path, data)

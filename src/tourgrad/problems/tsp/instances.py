@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -29,7 +30,10 @@ class Instance:
     coords: NDArray[np.float64]  # [n, 2]
     metric: str = EUCLIDEAN
     ids: Sequence[int | str] | None = None  # None stands for the 0-based rows
-    reference_tour: NDArray[np.intp] | None = None  # rows, if the file holds a tour
+    reference_tour: NDArray[np.intp] | None = None  # rows, if a tour is in or beside the file
+    optimum: float | None = None  # from a table of known optima
+    file: Path | None = None
+    columns: tuple[str, str] | None = None  # those of a table that hold the coordinates
 
 
 class Batch(NamedTuple):
@@ -37,7 +41,7 @@ class Batch(NamedTuple):
 
     coords: Tensor  # [batch, n, 2]
     metric: str = EUCLIDEAN
-    optimum: Tensor | None = None  # [batch], the proved shortest tour lengths
+    optimum: Tensor | None = None  # [batch], the lengths that a gap is measured to
 
     @property
     def num_cities(self) -> int:
