@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_RUN, all_tours, numpy_length, small
+from helpers import ROOT, TINY_RUN, all_tours, numpy_length, small
 
 import tourgrad as tg
 from tourgrad.policies.saving import PRETRAINED
@@ -74,6 +74,7 @@ def test_each_decoding_repeats_itself_and_keeps_the_input_order(decode):
     first, second = (tg.solve(sets, decode=decode) for _ in range(2))
     for coords, one, other in zip(sets, first, second, strict=True):
         assert sorted(one.tour) == list(range(len(coords))) and one.tour == other.tour
+        assert one.tour[0] == 0
         assert one.length == pytest.approx(
             numpy_length(coords[None], np.array([[one.tour]])).item()
         )
@@ -92,9 +93,42 @@ def test_shifting_scaling_and_reordering_keep_the_greedy_tour():
     generator = np.random.default_rng(1)
     coords, order = generator.random((20, 60, 2)), generator.permutation(60)
     moved = tg.solve(coords[:, order] * 3000 + [5e5, 5.4e6], decode="greedy")
-    assert [order[one.rows].tolist() for one in moved] == [
-        one.tour for one in tg.solve(coords, decode="greedy")
-    ]
+    for one, plain in zip(moved, tg.solve(coords, decode="greedy"), strict=True):
+        rows = order[one.rows]
+        assert np.roll(rows, -rows.argmin()).tolist() == plain.tour
+
+
+def test_a_tour_starts_at_the_first_city_of_its_file():
+    (found,) = tg.solve(ROOT / "tests/data/ordinary/start-city-a.csv")
+    assert (found.tour[0], found.length) == ("Depot", pytest.approx(175.876961))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+def test_tensors_of_any_float_type_are_solved(dtype):
+    corners = torch.tensor([[0, 0], [3, 4], [3, 0], [0, 4]], dtype=dtype, requires_grad=True)
+    for source in (corners * 1, corners[None], [corners], list(corners), tg.Instance("a", corners)):
+        assert [one.length for one in tg.solve(source, "pretrained", width=4, symmetries=1)] == [14]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"source": {"locs": np.ones((4, 2))}}, "solve takes files.*not a dict"),
+        ({"source": [{"x": 1, "y": 2}]}, "solve takes"),
+        ({"source": None}, "solve takes"),
+        ({"source": []}, "solve takes"),
+        ({"source": (point for point in [[0, 1]])}, "solve takes"),
+        ({"source": [[0, 1], [2]]}, "pairs"),
+        ({"source": torch.ones(4, 2) * 1j}, "complex"),
+        ({"source": torch.ones(4, 2, device="meta")}, "not an array of numbers"),
+        ({"source": np.ma.masked_equal([[0, 1], [2, 3]], 3)}, "NaN"),
+        ({"source": np.ones((4, 2)), "columns": "x,y"}, "no file is given"),
+        ({"source": np.ones((4, 2)), "checkpoint": {}}, "checkpoint takes"),
+    ],
+)
+def test_solve_says_what_it_takes(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        tg.solve(**arguments)
 
 
 def test_outputs_keep_ids_and_text(tourgrad):
@@ -119,6 +153,8 @@ def test_outputs_keep_ids_and_text(tourgrad):
         (["--out=in.csv"], "is an input"),
         (["--out=link.csv"], "is an input"),
         (["--out=tour.xyz"], "must end in"),
+        (["--columns=a,b"], "no columns"),
+        (["in.csv", "other.csv", "--out=a.tour"], "suit one instance"),
         (["--width=0"], "width"),
         (["--width=9999999"], "at most"),
         (["--decode=greedy", "--width=4"], "greedy"),

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
+from tourgrad.output import check_outputs, check_suffix
+
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--split", choices=["val", "test"], default="test")
@@ -10,12 +12,12 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--count", type=int, help="instances; by default as many as are shipped")
     parser.add_argument("--out", type=Path, help="a .npy file for the lengths")
     options = parser.parse_args(arguments)
+    check_suffix(options.out, [".npy"])
+    check_outputs([options.out], [])
 
-    from tourgrad.output import check_outputs
     from tourgrad.problems.tsp.instances import Batch, standard_set
     from tourgrad.problems.tsp.optima import prove_optima, save_optima, shipped_optima
 
-    check_outputs([options.out], [])
     shipped = shipped_optima(options.split, options.num_cities)
     count = len(shipped) if options.count is None else options.count
     if count < 1 or options.num_cities < 1:

@@ -10,8 +10,10 @@ from tourgrad.output import FIGURE_SUFFIXES, check_outputs, check_suffix
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
-    add("file", type=Path, help="TSPLIB, CSV, pointer-network text, .npy, .npz or .pkl, or a .gz")
-    add("--checkpoint", type=Path, help="default: the pretrained policy")
+    formats = "TSPLIB, CSV, pointer-network text, .npy, .npz, .pkl or .pt, each also as .gz"
+    add("files", type=Path, nargs="+", metavar="FILE_OR_FOLDER", help=formats)
+    add("--columns", metavar="X,Y", help="of a table, by name or number; lat=A,lon=B for degrees")
+    add("--checkpoint", type=Path, help="default: pretrained, the policy that comes with tourgrad")
     add("--decode", choices=["greedy", "sample", "beam", "stochastic_beam"], default="beam")
     add("--width", type=int, help="tours for each view; default: by the number of cities")
     add("--symmetries", type=int, help="symmetric views to search; default: by --decode and size")
@@ -20,39 +22,71 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--json", action="store_true", help="print one JSON object a line, not the summary")
     add("--out", type=Path, help="also write a .tour, .csv or .jsonl file")
     add("--plot", type=Path, help="draw the first tours to a .png, .svg or .pdf file")
-    known = parser.add_mutually_exclusive_group()
-    known.add_argument("--optimum", type=float, help="a known length, to show the gap to")
-    known.add_argument("--reference", type=Path, help="a TSPLIB .tour file, to show the gap to")
-    options = parser.parse_args(arguments)
-    _check(options)
-
-    from tourgrad.formats import read_instances, tours
-    from tourgrad.solving import writers
-    from tourgrad.solving.api import solve
-
-    instances = read_instances(options.file)
-    to_tour_file = options.out and options.out.suffix.lower() == ".tour"
-    if len(instances) > 1 and (options.optimum or options.reference or to_tour_file):
-        raise ValueError(
-            f"--optimum, --reference and a .tour file suit one instance, not {len(instances)}"
-        )
-    if options.reference:
-        tour = tours.read(options.reference, instances[0])
-        instances = [dataclasses.replace(instances[0], reference_tour=tour)]
-    names = ("checkpoint", "decode", "width", "symmetries", "seed", "device")
-    found = solve(instances, **{name: getattr(options, name) for name in names})
-    records = [writers.record(solution, options.optimum) for solution in found]
-    if options.out:
-        writers.write(options.out, found, records)
-    if options.plot:
-        writers.plot(options.plot, found)
-    print(writers.json_lines(records) if options.json else writers.summary(records), end="")
-
-
-def _check(options: Namespace) -> None:
-    inputs = [options.file, options.checkpoint, options.reference]
-    check_outputs([options.out, options.plot], inputs)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--optimum", type=float, help="a known length, to show the gap to")
+    add(
+        "--optima",
+        type=Path,
+        help="a table of names and lengths; default: optima.txt beside a file",
+    )
+    add("--reference", type=Path, help="a tour of TSPLIB or Concorde, to show the gap to")
+    options = parser.parse_intermixed_args(arguments)
     check_suffix(options.out, (".tour", ".csv", ".jsonl"))
     check_suffix(options.plot, FIGURE_SUFFIXES)
     if options.optimum is not None and not 0 < options.optimum < math.inf:
         raise ValueError(f"--optimum must be a positive length, not {options.optimum}")
+    _solve(options)
+
+
+def _solve(options: Namespace) -> None:
+    from tourgrad.cpu import keep_freed_memory
+    from tourgrad.formats import instance_files, known, read_each, tours
+    from tourgrad.problems.tsp.references import own_reference, references
+    from tourgrad.solving import writers
+    from tourgrad.solving.api import solve
+
+    files = instance_files(options.files)
+    inputs = [
+        *files,
+        *known.published(files),
+        options.checkpoint,
+        options.optima,
+        options.reference,
+    ]
+    check_outputs([options.out, options.plot], inputs)
+    instances, errors = read_each(files, options.columns, options.optima)
+    if not instances:
+        raise ValueError("\n".join(errors))
+    count = len(instances) + len(errors)
+    to_tour_file = options.out and options.out.suffix.lower() == ".tour"
+    if count > 1 and (options.optimum or options.reference or to_tour_file):
+        raise ValueError(
+            f"--optimum, --reference and a .tour file suit one instance, not {count}: "
+            "--optima takes a table of lengths, and .csv or .jsonl holds many tours"
+        )
+    if options.optimum or options.reference:
+        tour = options.reference and tours.read(options.reference, instances[0])
+        given = dataclasses.replace(instances[0], optimum=options.optimum, reference_tour=tour)
+        lengths = [own_reference(given)]
+    else:
+        lengths = references(instances)
+
+    keep_freed_memory()
+    names = ("checkpoint", "decode", "width", "symmetries", "seed", "device")
+    found = solve(instances, **{name: getattr(options, name) for name in names})
+    several = files != options.files[:1]
+    records = [writers.record(*pair, several) for pair in zip(found, lengths, strict=True)]
+    try:
+        if options.out:
+            writers.write(options.out, found, records)
+        if options.plot:
+            writers.plot(options.plot, found)
+    finally:  # a full disk must not cost the results
+        if options.json:
+            print(writers.json_lines(records), end="", flush=True)
+        else:
+            writers.print_summary(found, records)
+    if errors:
+        raise ValueError(
+            "\n".join([f"{len(errors)} of {len(files)} files were not read:", *errors])
+        )

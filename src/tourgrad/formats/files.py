@@ -1,27 +1,45 @@
 """Files and folders of instances."""
 
+import dataclasses
 import functools
 import logging
 import os
+import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from tourgrad.formats import arrays, known, pointer, table, tsplib
+from tourgrad.formats.columns import Choice, Columns
 from tourgrad.formats.common import naming, read_bytes, to_text, unzipped
 from tourgrad.problems.tsp.instances import Instance
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
-Columns = str | Sequence[str | int]
 
 _log = logging.getLogger(__name__)
 
-_BINARY = {".npy": arrays.parse_npy, ".npz": arrays.parse_npz, ".pkl": arrays.parse_pickle}
+_WORKBOOKS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
+_MAPS = (".gpx", ".kml", ".kmz", ".geojson", ".geojsonl", ".shp", ".gpkg", ".osm")
+_TEXTS = (".tsp", ".atsp", ".vrp", ".csv", ".tsv", ".tab", ".txt", ".dat", ".in", ".xy", "")
+_NOTES = re.compile(r"\.|~\$|(readme|licen[cs]e|copying|makefile)\b", re.IGNORECASE)
+_MARKUP = re.compile(r"\s*(<[?!]?\w|[\[{]\s*[\[{\"'\d-])")
 
 
 def read_instances(
     files: Files, columns: Columns | None = None, optima: File | None = None
 ) -> list[Instance]:
+    """Read TSPLIB, tables, pointer-network text, arrays or tensors, each also gzipped.
+
+    Args:
+        files: A file, a folder, or a sequence of those.
+        columns: The coordinates' columns in a table, by name or by number from 1: `"X,Y"`,
+            `["X", "Y"]`, or `"lat=5,lon=6"` for degrees.
+        optima: A table of names and optimal lengths. If unset: the one beside each file.
+
+    Raises:
+        ValueError: With a line for each file that cannot be read.
+    """
     instances, errors = read_each(files, columns, optima)
     if errors:
         raise ValueError("\n".join(errors))
@@ -31,40 +49,80 @@ def read_instances(
 def read_each(
     files: Files, columns: Columns | None = None, optima: File | None = None
 ) -> tuple[list[Instance], list[str]]:
-    if columns is not None:
-        raise ValueError("columns cannot be chosen")
+    """The instances of the files that can be read, and an error for each of the others."""
+    choice = None if columns is None else Choice(columns)
     given = None if optima is None else known.read_optima(Path(optima))
     beside = functools.cache(known.optima_in)
     instances, errors = [], []
     for path in instance_files(files):
         try:
-            found = _read(path)
+            with naming(path):
+                found = _read(path, choice)
         except ValueError as error:
             errors.append(str(error))
         else:
             instances += known.attach(found, path, given or beside(path.parent))
-    return instances, errors
+    if choice and not errors and not any(instance.columns for instance in instances):
+        raise ValueError(f"columns are chosen in tables, and {instances[0].file} is none")
+    if given and instances and all(instance.optimum is None for instance in instances):
+        raise ValueError(f"{optima} names none of the instances, such as {instances[0].name!r}")
+    return _told_apart(instances), errors
 
 
 def instance_files(files: Files) -> list[Path]:
-    paths = map(Path, [files] if isinstance(files, str | os.PathLike) else files)
-    return [file for path in paths for file in (_in_folder(path) if path.is_dir() else [path])]
+    """The files that `read_instances` reads, in its order, each once."""
+    paths = list(map(Path, [files] if isinstance(files, str | os.PathLike) else files))
+    if not paths:
+        raise ValueError("no file is given")
+    found = (file for path in paths for file in (_in_folder(path) if path.is_dir() else [path]))
+    return list({os.path.realpath(file): file for file in found}.values())
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    paths = (path for path in sorted(folder.iterdir()) if path.is_file())
-    return [p for p in paths if p.suffix not in (".tour", ".sol") and not known.is_table(p)]
+    """The instance files directly in a folder, with numbers in their order: a2 before a10."""
+    paths = sorted(folder.iterdir(), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), p.name))
+    paths = [path for path in paths if not (_NOTES.match(path.name) or known.is_companion(path))]
+    suffixes = (*_TEXTS, *arrays.SUFFIXES, *_WORKBOOKS, *_MAPS)
+    files = [p for p in paths if not p.is_dir() and unzipped(p).suffix.lower() in suffixes]
+    if not files:
+        raise ValueError(f"{folder} holds no instance files; folders inside it are not searched")
+    if others := sorted({path.name for path in paths} - {path.name for path in files}):
+        _say_once(f"Passed over in {folder}: {str(others[:8])[1:-1]}{', ...' * bool(others[8:])}")
+    return files
 
 
-def _read(path: Path) -> list[Instance]:
+@functools.cache
+def _say_once(message: str) -> None:
+    _log.warning(message)
+
+
+def _read(path: Path, choice: Choice | None) -> list[Instance]:
     name, suffix = unzipped(path).stem, unzipped(path).suffix.lower()
-    with naming(path):
-        if suffix in (".xls", ".xlsx", ".ods"):
-            raise ValueError("workbooks are not read: save the sheet as CSV")
-        data = read_bytes(path)
-        if suffix in _BINARY:
-            return _BINARY[suffix](data, name)
-        text = to_text(data)
-        if suffix != ".csv" and tsplib.recognises(text):
-            return [tsplib.parse(text, name)]
-        return (pointer if pointer.recognises(text) else table).parse(text, name)
+    data = read_bytes(path)
+    if suffix in _WORKBOOKS:
+        raise ValueError("workbooks are not read: save the sheet as CSV")
+    if suffix in _MAPS:
+        raise ValueError(f"the map format {suffix} is not read: export the points as CSV")
+    if suffix in arrays.SUFFIXES or data.startswith(arrays.SIGNATURES):
+        return arrays.parse(data, name, suffix)
+    text = to_text(data)
+    del data  # as large as the text
+    if _MARKUP.match(text):
+        raise ValueError(
+            "JSON, XML, lists in brackets and map formats such as GeoJSON or GPX are not read: "
+            "save a row for each city as CSV"
+        )
+    if tsplib.recognises(text):
+        return [tsplib.parse(text, name)]
+    return (
+        pointer.parse(text, name) if pointer.recognises(text) else table.parse(text, name, choice)
+    )
+
+
+def _told_apart(instances: list[Instance]) -> list[Instance]:
+    """Put the file before a name that several files use."""
+    uses = Counter(instance.name for instance in instances)
+    return [
+        dataclasses.replace(one, name=f"{one.file}:{one.name}") if uses[one.name] > 1 else one
+        for one in instances
+    ]

@@ -1,9 +1,10 @@
 """What is known of a file's instances: a table of optima, or a tour that lies beside it."""
 
-import dataclasses
 import logging
 import math
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tourgrad.formats import tours
@@ -37,14 +38,21 @@ def read_optima(path: Path) -> dict[str, float]:
     return optima
 
 
-def is_table(path: Path) -> bool:
-    return _TABLE.fullmatch(path.name) is not None
+def is_companion(path: Path) -> bool:
+    """Whether a file's name is that of a tour or of a table of optima."""
+    return unzipped(path).suffix.lower() in _TOUR_SUFFIXES or bool(_TABLE.fullmatch(path.name))
+
+
+def tables_in(folder: Path) -> list[Path]:
+    return sorted(
+        path for path in folder.glob("*") if _TABLE.fullmatch(path.name) and path.is_file()
+    )
 
 
 def optima_in(folder: Path) -> dict[str, float]:
     """The optima of a folder's tables. A file that only has such a name stops nothing."""
     optima: dict[str, float] = {}
-    for path in sorted(filter(is_table, filter(Path.is_file, folder.glob("*")))):
+    for path in tables_in(folder):
         try:
             optima |= read_optima(path)
         except ValueError as error:
@@ -52,17 +60,35 @@ def optima_in(folder: Path) -> dict[str, float]:
     return optima
 
 
+def tours_beside(path: Path) -> list[Path]:
+    """The tour files of an instance file's name, the most trusted first."""
+    names = (unzipped(path).stem + suffix + gz for suffix in _TOUR_SUFFIXES for gz in ("", ".gz"))
+    return [tour for tour in map(path.with_name, names) if tour.is_file()]
+
+
+def published(files: Sequence[Path]) -> list[Path]:
+    """The optima and optimal tours beside some files. A plain .tour may be an earlier output."""
+    tables = (table for folder in {file.parent for file in files} for table in tables_in(folder))
+    optimal = (tour for file in files for tour in tours_beside(file) if ".opt." in tour.name)
+    return [*optimal, *(table for table in tables if _is_table(table))]
+
+
+def _is_table(path: Path) -> bool:
+    try:
+        return bool(read_optima(path))
+    except ValueError:
+        return False
+
+
 def attach(instances: list[Instance], path: Path, optima: dict[str, float]) -> list[Instance]:
-    """Give a file's instances their optima, and a lone one the tour of the file's name."""
+    """Give a file's instances their file and optima, and a lone one the tour beside it."""
     if len(instances) > 1:
-        return [dataclasses.replace(i, optimum=optima.get(_key(i.name))) for i in instances]
-    instance, plain = instances[0], unzipped(path)
-    optimum = optima.get(_key(plain.stem), optima.get(_key(instance.name)))
-    instance = dataclasses.replace(instance, optimum=optimum)
-    names = (plain.stem + suffix + packed for suffix in _TOUR_SUFFIXES for packed in ("", ".gz"))
-    for tour in filter(Path.is_file, map(path.with_name, names)):
+        return [replace(one, file=path, optimum=optima.get(_key(one.name))) for one in instances]
+    optimum = optima.get(_key(unzipped(path).stem), optima.get(_key(instances[0].name)))
+    instance = replace(instances[0], file=path, optimum=optimum)
+    for tour in tours_beside(path) if instance.reference_tour is None else ():
         try:
-            return [dataclasses.replace(instance, reference_tour=tours.read(tour, instance))]
+            return [replace(instance, reference_tour=tours.read(tour, instance))]
         except ValueError as error:  # as when a city has been added since
             _log.warning(f"Not used as a reference: {error}")
     return [instance]

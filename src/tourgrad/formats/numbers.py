@@ -3,53 +3,88 @@
 import re
 from collections.abc import Sequence
 
-_NUMBER = re.compile(
-    r"[+-]?((\d[\d.,]*(?<!,)|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE
-)
-# Spaces and apostrophes group digits, and a degree sign says nothing new.
-_TIDY = str.maketrans({"\N{MINUS SIGN}": "-"} | dict.fromkeys("\xa0\u202f'\u2019°"))
-_SPACED = re.compile(r"[+-]?\d{1,3}( \d{3})+([.,]\d+)?")
+import numpy as np
+from numpy.typing import NDArray
+
+SEPARATOR = "\0"  # between the cells of a block, which are read at once. No text holds it.
+
+_SPACES = " \xa0\u202f'\u2019"  # these group digits beside either mark
+_GROUPED = {
+    mark: re.compile(rf"(?<![\d.,])[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+(?!\d)")
+    for mark, group in (".,", ",.")
+}
 
 
 def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(_tidy(cell)) is not None
+    return any(_read(cell.removesuffix("°"), mark) is not None for mark in ".,")
 
 
-def parse_numbers(cells: Sequence[tuple[int, str]], delimiter: str) -> list[float]:
-    """Read (line, text) cells that share one decimal mark, and refuse to guess which."""
-    for line, cell in cells:
-        if not is_number(cell):
-            raise ValueError(f"line {line}: {cell[:40]!r} is not a coordinate")
-    texts = [(line, _tidy(cell)) for line, cell in cells]
-    readings = {mark: [_read(text, mark) for _, text in texts] for mark in ".,"}
-    valid = {mark: values for mark, values in readings.items() if None not in values}
+def parse_columns(
+    columns: Sequence[Sequence[str]], lines: NDArray[np.int64], delimiter: str, degrees: bool
+) -> NDArray[np.float64]:
+    """`[rows, columns]` numbers from each column's blocks. They share one decimal mark."""
+    blocks = [block for column in columns for block in column]
+    if degrees:
+        blocks = [re.sub(r"°(?=\s*(\0|$))", "", block) for block in blocks]
+
+    def cell(index: int) -> tuple[int, str]:
+        """The line and the text of a cell, counted down one column after the other."""
+        line = int(lines[index % len(lines)])
+        for block in blocks:
+            if index < len(cells := block.split(SEPARATOR)):
+                break
+            index -= len(cells)
+        return line, cells[index].strip()
+
+    marks = ".," if any("." in block for block in blocks) else ",."
+    readings = {mark: _read_until_error(blocks, mark) for mark in marks}
+    valid = [mark for mark, values in readings.items() if len(values) == len(columns) * len(lines)]
     if not valid:
-        line, text = texts[max(values.index(None) for values in readings.values())]
-        raise ValueError(f"line {line}: {text!r} does not use the other numbers' decimal mark")
-    marked = [(line, text) for line, text in texts if "." in text or "," in text]
-    mark = next(iter(valid))
-    if len(valid) == 2 and marked:  # every mark is followed by three digits, as in 1.234
-        line, text = marked[0]
-        mark = "." if "." in text else ","
-        usual = "," if delimiter == ";" else "."
-        if mark != usual and (len(marked) < len(texts) or delimiter == ","):
+        line, text = cell(max(map(len, readings.values())))
+        raise ValueError(f"line {line}: {_fault(text)}")
+    mark, values = valid[0], readings[valid[0]]
+    if len(valid) == 2 and not degrees:  # every mark is followed by three digits, as in 1.234
+        marked = values != readings[valid[1]]
+        unusual = mark != ("," if delimiter == ";" else ".")
+        if unusual and marked.any() and (delimiter == "," or not marked.all()):
+            line, text = cell(int(marked.argmax()))
             raise ValueError(
                 f"line {line}: {text!r} may have decimals or thousands: "
                 "save the numbers without a thousands separator, or with four decimals"
             )
-    return [float(value) for value in valid[mark] if value is not None]
+    return values.reshape(len(columns), -1).T
 
 
-def _tidy(cell: str) -> str:
-    return cell.replace(" ", "") if _SPACED.fullmatch(cell) else cell.translate(_TIDY)
+def _fault(text: str) -> str:
+    if not text:
+        return "the city lacks a coordinate"
+    if re.search(r"\d ?[°º]|\d ?[NSEW]$|^[NSEW] ?\d", text):
+        return f"{text[:40]!r} is in degrees: give signed decimals, named latitude and longitude"
+    if is_number(text):
+        return f"{text!r} does not use the other numbers' decimal mark"
+    return f"{text[:40]!r} is not a coordinate"
 
 
-def _read(text: str, mark: str) -> str | None:
-    """`text` as Python writes it, if it is a number with this decimal mark."""
-    group = "," if mark == "." else "."
-    whole, _, decimals = text.partition(mark)
-    if "." in decimals or "," in decimals:
+def _read_until_error(blocks: Sequence[str], mark: str) -> NDArray[np.float64]:
+    parts = [np.empty(0)]
+    for block in blocks:
+        values = _read(block, mark)
+        if values is None:
+            good = [_read(cell, mark) is not None for cell in block.split(SEPARATOR)].index(False)
+            return np.concatenate([*parts, np.zeros(good)])
+        parts.append(values)
+    return np.concatenate(parts)
+
+
+def _read(block: str, mark: str) -> NDArray[np.float64] | None:
+    """A block's numbers, if all are numbers with this decimal mark."""
+    other = "," if mark == "." else "."
+    text = block.replace("\N{MINUS SIGN}", "-")
+    if any(group in text for group in other + _SPACES):
+        text = _GROUPED[mark].sub(lambda number: re.sub(r"\D", "", number[0]), text)
+    if other in text or "_" in text:  # Python would read 1_2 as 12
         return None
-    if group in whole and not re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+", whole):
+    try:
+        return np.array(text.replace(mark, ".").split(SEPARATOR), dtype=np.float64)
+    except ValueError:
         return None
-    return text.replace(group, "").replace(mark, ".")

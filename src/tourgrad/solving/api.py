@@ -2,62 +2,78 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from tourgrad.cpu import keep_freed_memory
-from tourgrad.formats import read_instances
-from tourgrad.formats.arrays import from_array
-from tourgrad.formats.common import checked_coords
-from tourgrad.policies import Policy
+from tourgrad.formats import Columns, Files, read_instances
+from tourgrad.formats.arrays import as_coords, from_values
+from tourgrad.formats.common import naming
 from tourgrad.policies.saving import PRETRAINED, PathLike, load_policy
 from tourgrad.problems.tsp.instances import Instance
 from tourgrad.solving.search import Decode, Search, Solution
 
+_TAKES = (
+    "solve takes files or folders, an array or a tensor of shape (n, 2) or (N, n, 2), "
+    "a list of (n, 2) arrays, or Instances"
+)
+
 
 def solve(
-    source: PathLike | ArrayLike | Instance | Sequence[Instance],
-    checkpoint: PathLike | Policy | None = None,
+    source: Files | ArrayLike | torch.Tensor | Instance | Sequence[Instance],
+    checkpoint: PathLike | torch.nn.Module | None = None,
     decode: Decode = "beam",
     width: int | None = None,
     symmetries: int | None = None,
     seed: int = 0,
     device: str | None = None,
+    columns: Columns | None = None,
 ) -> list[Solution]:
     """Return one solution for each instance, in order.
 
-    `source` is a file, coordinates of shape `(n, 2)` or `(N, n, 2)`, a list of `(n, 2)` arrays of
-    any sizes, or `Instance`s. `checkpoint` is a file or a policy, by default the pretrained one. A
-    file's policy runs on a GPU if there is one. `Search` describes the other arguments.
+    `source` is a file, a folder or a list of those; an array or a tensor of shape `(n, 2)` or
+    `(N, n, 2)`, or a list of `(n, 2)` ones of any sizes; or `Instance`s. `checkpoint` is a file, a
+    policy or `"pretrained"`, the default. A file's policy runs on a GPU if there is one. `columns`
+    is as in `read_instances`, and `Search` describes the other arguments.
     """
-    search, instances = Search(decode, width, symmetries, seed), _instances(source)
-    policy = checkpoint
-    if not isinstance(policy, Policy):
-        policy = load_policy(PRETRAINED if policy is None else policy)
+    search, instances = Search(decode, width, symmetries, seed), _instances(source, columns)
+    if isinstance(checkpoint, torch.nn.Module):
+        policy = checkpoint
+    else:
+        policy = load_policy(_checkpoint_file(checkpoint))
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         policy = policy.to(device)
     except (AssertionError, RuntimeError) as error:
         raise ValueError(f"cannot use the device {device!r}: {error}") from error
-    keep_freed_memory()
     return search.solve(policy, instances)
 
 
-def _instances(source: PathLike | ArrayLike | Instance | Sequence[Instance]) -> list[Instance]:
-    if isinstance(source, str | os.PathLike):
-        return read_instances(Path(source))
-    if isinstance(source, Instance):
-        source = [source]
-    if isinstance(source, list | tuple) and source and np.ndim(source[0]) != 1:
-        return [_checked(item, f"instance[{i}]") for i, item in enumerate(source)]
-    return from_array(source, "instance")  # type: ignore[arg-type]
+def _checkpoint_file(checkpoint: object) -> PathLike:
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        given = type(checkpoint).__name__
+        raise ValueError(f'checkpoint takes a file, a policy or "pretrained", not a {given}')
+    return PRETRAINED if checkpoint is None or str(checkpoint) == "pretrained" else checkpoint
 
 
-def _checked(item: ArrayLike | Instance, name: str) -> Instance:
-    if isinstance(item, Instance):
-        return dataclasses.replace(item, coords=checked_coords(item.coords))
-    return Instance(name, checked_coords(item))
+def _instances(source: Any, columns: Columns | None) -> list[Instance]:
+    items = list(source) if isinstance(source, list | tuple) else [source]
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return read_instances(items, columns)
+    if columns is not None:
+        raise ValueError("columns are chosen in a table's file, and no file is given")
+    if any(isinstance(item, Instance) for item in items):
+        return [_checked(item, f"instance[{i}]") for i, item in enumerate(items)]
+    if not hasattr(source, "__array__") and not isinstance(source, list | tuple):
+        raise ValueError(f"{_TAKES}, not a {type(source).__name__}")
+    if not items or isinstance(items[0], Mapping):
+        raise ValueError(f"{_TAKES}, not {'a list of dicts' if items else 'an empty list'}")
+    return from_values(source, "instance")
+
+
+def _checked(item: Any, name: str) -> Instance:
+    instance = item if isinstance(item, Instance) else Instance(name, item)
+    with naming(instance.name):
+        return dataclasses.replace(instance, coords=as_coords(instance.coords))

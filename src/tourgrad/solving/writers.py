@@ -5,70 +5,101 @@ import io
 import json
 import statistics
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tourgrad.formats import tours
-from tourgrad.output import save_figure, spreadsheet_text, write_atomically
-from tourgrad.problems.tsp.metrics import GREAT_CIRCLE, tour_edges
+from tourgrad.output import print_table, printable, save_figure, spreadsheet_text, write_atomically
+from tourgrad.problems.tsp.metrics import GREAT_CIRCLE
+from tourgrad.problems.tsp.references import Reference, describe
 from tourgrad.solving.search import Solution
 
 Record = dict[str, Any]
 
-_LISTED = 20  # instances in a summary
+_LISTED = 20  # instances of each file in a summary
 _DRAWN = 12
+_COLUMNS = ("instance", "cities", "metric", "columns", "length", "reference", "gap %")
+_AXES = (("x", "y"), ("latitude", "longitude"))
 
 
-def record(solution: Solution, optimum: float | None = None) -> Record:
-    """A solution's JSON object, with its gap to `optimum` or else to the instance's own tour."""
-    instance, reference = solution.instance, optimum
-    fields = {
+def record(solution: Solution, reference: Reference | None, with_file: bool = False) -> Record:
+    """A solution's JSON object."""
+    instance = solution.instance
+    fields: Record = {
         "name": instance.name,
         "tour": solution.tour,
         "length": solution.length,
         "metric": instance.metric,
     }
-    if reference is None and instance.reference_tour is not None:
-        coords, tour = torch.tensor(instance.coords), torch.tensor(instance.reference_tour)
-        reference = tour_edges(coords[None], tour[None, None], instance.metric).sum().item()
-    if not reference:
-        return fields
-    return fields | {"reference": reference, "gap_percent": 100 * (solution.length / reference - 1)}
+    if with_file:
+        fields["file"] = str(instance.file)
+    if reference and reference.length:
+        fields["reference"], fields["reference_kind"] = reference
+        fields["gap_percent"] = 100 * (solution.length / reference.length - 1)
+    return fields
 
 
 def json_lines(records: Sequence[Record]) -> str:
     return "".join(json.dumps(fields) + "\n" for fields in records)
 
 
-def summary(records: Sequence[Record]) -> str:
-    lines = [_headline(fields) for fields in records[:_LISTED]]
-    if len(records) == 1:
-        tour = records[0]["tour"]
-        stops = (" " if isinstance(tour[0], int) else " > ").join(map(str, tour))
-        lines += textwrap.wrap(
-            f"tour: {stops}", 100, break_on_hyphens=False, break_long_words=False
-        )
+def print_summary(solutions: Sequence[Solution], records: Sequence[Record]) -> None:
+    """One instance's length and tour, or a table of several with their mean gap."""
+    if len(solutions) == 1:
+        _print_one(solutions[0], records[0])
     else:
-        if len(records) > _LISTED:
-            lines.append(f"... and {len(records) - _LISTED} more")
-        total = f"{len(records)} instances, mean length "
-        total += f"{statistics.fmean(fields['length'] for fields in records):.8g}"
-        if gaps := [fields["gap_percent"] for fields in records if "gap_percent" in fields]:
-            total += f", mean gap {statistics.fmean(gaps):.2f}% to the file's {len(gaps)} tours"
-        lines.append(f"{total}. --json or --out gives the tours.")
-    # A file's names must not steer the terminal.
-    return "".join("".join(c if c.isprintable() else " " for c in line) + "\n" for line in lines)
+        _print_many(solutions, records)
 
 
-def _headline(fields: Record) -> str:
-    line = f"{fields['name']}: {len(fields['tour'])} cities, "
-    line += f"length {fields['length']:.10g} ({fields['metric']})"
-    if "gap_percent" in fields:
-        line += f", gap {fields['gap_percent']:.2f}% to {fields['reference']:.10g}"
-    return line
+def _print_many(solutions: Sequence[Solution], records: Sequence[Record]) -> None:
+    rows, seen = [], Counter[Path | None]()
+    for solution, fields in zip(solutions, records, strict=True):
+        seen[solution.instance.file] += 1
+        if seen[solution.instance.file] <= _LISTED:
+            rows.append(_row(solution, fields))
+    header = [title for title in _COLUMNS if any(title in row for row in rows)]
+    print_table(header, ([row.get(title, "") for title in header] for row in rows))
+    total = f"{len(records)} instances"
+    if len(rows) < len(records):
+        total += f" ({len(rows)} listed)"
+    if len({fields["metric"] for fields in records}) == 1:
+        total += f", mean length {statistics.fmean(fields['length'] for fields in records):.8g}"
+    if known := [fields for fields in records if "reference" in fields]:
+        gap = statistics.fmean(fields["gap_percent"] for fields in known)
+        total += f", mean gap {gap:z.2f}% to "
+        total += describe(Reference(one["reference"], one["reference_kind"]) for one in known)
+    print(f"{total}. --json or --out gives the tours.")
+
+
+def _row(solution: Solution, fields: Record) -> dict[str, str]:
+    row = {
+        "instance": fields["name"],
+        "cities": str(len(solution.rows)),
+        "metric": fields["metric"],
+        "length": f"{solution.length:.10g}",
+    }
+    if solution.instance.columns:
+        row["columns"] = ", ".join(solution.instance.columns)
+    if "reference" in fields:
+        row |= {
+            "reference": f"{fields['reference']:.10g}",
+            "gap %": f"{fields['gap_percent']:z.2f}",
+        }
+    return row
+
+
+def _print_one(solution: Solution, fields: Record) -> None:
+    row = _row(solution, fields)
+    line = "{instance}: {cities} cities, length {length} ({metric})".format_map(row)
+    if "columns" in row:
+        line += f" from the columns {row['columns']}"
+    if "reference" in row:
+        line += f", gap {row['gap %']}% to {row['reference']} ({fields['reference_kind']})"
+    stops = (" " if isinstance(fields["tour"][0], int) else " > ").join(map(str, fields["tour"]))
+    tour = textwrap.wrap(f"tour: {stops}", 100, break_on_hyphens=False, break_long_words=False)
+    print(*map(printable, [line, *tour]), sep="\n")
 
 
 def write(path: Path, solutions: Sequence[Solution], records: Sequence[Record]) -> None:
@@ -87,14 +118,14 @@ def write(path: Path, solutions: Sequence[Solution], records: Sequence[Record]) 
 def _csv(solutions: Sequence[Solution]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    on_earth = solutions[0].instance.metric == GREAT_CIRCLE
-    writer.writerow(
-        ["instance", "position", "id", *(("latitude", "longitude") if on_earth else "xy")]
-    )
-    for solution in solutions:
-        points = solution.instance.coords[solution.rows].tolist()
+    axes = [_AXES[solution.instance.metric == GREAT_CIRCLE] for solution in solutions]
+    names = [name for pair in _AXES if pair in axes for name in pair]
+    writer.writerow(["instance", "position", "id", *names])
+    for solution, own in zip(solutions, axes, strict=True):
+        name, points = solution.instance.name, solution.instance.coords[solution.rows].tolist()
+        before, after = ([""] * count for count in (names.index(own[0]), names[::-1].index(own[1])))
         for position, (city, point) in enumerate(zip(solution.tour, points, strict=True), 1):
-            writer.writerow(map(spreadsheet_text, [solution.instance.name, position, city, *point]))
+            writer.writerow(map(spreadsheet_text, [name, position, city, *before, *point, *after]))
     return text.getvalue()
 
 
@@ -105,8 +136,8 @@ def plot(path: Path, solutions: Sequence[Solution]) -> None:
     figure = draw_tours(
         [solution.instance.coords for solution in drawn],
         [solution.rows for solution in drawn],
-        [f"{s.instance.name}: {s.length:.8g} ({s.instance.metric})" for s in drawn],
-        drawn[0].instance.metric,
+        [f"{printable(s.instance.name)}: {s.length:.8g} ({s.instance.metric})" for s in drawn],
+        [solution.instance.metric for solution in drawn],
         inches=7 if len(drawn) == 1 else 3,
     )
     save_figure(figure, path)

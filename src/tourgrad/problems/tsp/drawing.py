@@ -14,10 +14,11 @@ def draw_tours(
     coords: Iterable[ArrayLike],
     tours: Iterable[ArrayLike],
     titles: Sequence[str],
-    metric: str = EUCLIDEAN,
+    metric: str | Sequence[str] = EUCLIDEAN,
     inches: float = 2.0,
 ) -> Figure:
     """One panel for each tour, with its first city marked and, on the Earth, north up."""
+    metrics = [metric] * len(titles) if isinstance(metric, str) else metric
     columns = min(len(titles), 4)
     rows = math.ceil(len(titles) / columns)
     figure = Figure(figsize=(inches * columns, inches * 1.1 * rows))
@@ -26,7 +27,7 @@ def draw_tours(
         path = np.asarray(points)[np.asarray(tour)]
         x, y = np.vstack([path, path[:1]]).T
         aspect = 1.0
-        if metric in SPHERICAL:
+        if metrics[panel - 1] in SPHERICAL:
             x, y = np.unwrap(y, period=360), x
             aspect = 1 / max(math.cos(math.radians(y.mean())), 0.1)
         axes = figure.add_subplot(rows, columns, panel, aspect=aspect)
