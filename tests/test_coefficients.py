@@ -2,9 +2,13 @@ import functools
 import itertools
 import json
 import math
+from fractions import Fraction
 
 import pytest
 import torch
+from helpers import TINY_RUN
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from tourgrad import functional
 
@@ -95,3 +99,36 @@ def test_one_sample_has_no_baseline():
             rule(one)
     with pytest.raises(ValueError, match="variant"):
         functional.without_replacement(one, -one, one[:, 0], "normalised")
+
+
+@pytest.mark.parametrize("spread", [1, 30, 200])
+def test_coefficients_keep_their_digits_when_one_sample_has_all_the_weight(spread):
+    cost, log_prob = (
+        1000 + torch.rand(6).double(),
+        (spread * torch.randn(9).double()).log_softmax(0),
+    )
+    log_prob = log_prob.sort(descending=True).values[:6][torch.randperm(6)]
+    f, p = ([Fraction(x) for x in values.tolist()] for values in (cost, log_prob.exp()))
+    # With no threshold, each weight is the sample's probability.
+    total, mean = sum(p), sum(a * b for a, b in zip(p, f, strict=True)) / sum(p)
+    exact = [float(p_i / total * (f_i - mean)) for p_i, f_i in zip(p, f, strict=True)]
+    result = functional.without_replacement(cost[None], log_prob[None], torch.tensor([-math.inf]))
+    assert result[0].tolist() == pytest.approx(exact, rel=1e-9, abs=1e-300)
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+        self.size = max([self.size, *(tensor.numel() for tensor in tensors)])
+        return result
+
+
+@pytest.mark.parametrize("variant", ["baseline", "normalized"])
+def test_no_tensor_of_a_fit_is_quadratic_in_k(tourgrad, variant):
+    estimator = ["--estimator.k=2048", f"--estimator.variant={variant}"]
+    with LargestTensor() as largest:
+        tourgrad("fit", *TINY_RUN, *estimator, "--trainer.max_steps=1", "--trainer.accelerator=cpu")
+    assert 2048 < largest.size < 2048**2

@@ -1,10 +1,12 @@
 import itertools
 import math
+import re
 from collections import Counter
 
 import pytest
 import torch
 from helpers import POLICIES, is_permutation, possible_tours, small
+from torch import nn
 
 import tourgrad as tg
 from tourgrad.functional import Autoregressive, noise
@@ -141,3 +143,123 @@ def test_conditional_gumbel_noise_is_gumbel_and_picks_the_chosen_token():
     assert ((log_probs + gumbel).argmax(-1) == chosen).float().mean() > 0.9999
     torch.testing.assert_close(gumbel.mean(0), torch.full((3,), 0.5772), atol=0.02, rtol=0)
     torch.testing.assert_close(gumbel.T.cov(), torch.eye(3) * math.pi**2 / 6, atol=0.05, rtol=0)
+
+
+class Sentences(Autoregressive):
+    """A user's recurrent model. Each sentence opens with token 1, and token 0 ends and pads it."""
+
+    length = 4
+
+    def __init__(self, network, prompts):
+        self.network, self.prompts = network, prompts
+
+    def start(self, k):
+        hidden = self.prompts[:, None].expand(-1, k, -1)
+        ended = torch.tensor(False).expand(len(hidden), k)
+        return hidden, ended, hidden.to(torch.int8)
+
+    def forced(self, state, step):
+        return torch.tensor(1).expand_as(state[1]) if step == 0 else None
+
+    def logits(self, state, step):
+        is_word = torch.arange(3) > 0
+        return self.network["out"](state[0]).masked_fill(state[1][..., None] & is_word, -math.inf)
+
+    def advance(self, state, token, step):
+        hidden = (self.network["recur"](state[0]) + self.network["embed"](token)).tanh()
+        return hidden, state[1] | (token == 0), state[2]
+
+
+@pytest.fixture
+def sentences():
+    layers = {"embed": nn.Embedding(3, 5), "recur": nn.Linear(5, 5), "out": nn.Linear(5, 3)}
+    return Sentences(nn.ModuleDict(layers), torch.randn(2, 5))
+
+
+def every_sequence(tokens, length, batch):
+    return torch.cartesian_prod(*[torch.arange(tokens)] * length).expand(batch, -1, -1)
+
+
+def test_only_permitted_sequences_have_a_probability(sentences):
+    sequences = every_sequence(3, 4, 2)
+    p = sentences.log_prob(sequences).exp()
+    written = ["".join(map(str, sequence)) for sequence in sequences[0].tolist()]
+    permitted = torch.tensor([bool(re.fullmatch("1[12]*0*", text)) for text in written])
+    assert torch.equal(p > 0, permitted.expand_as(p))
+    torch.testing.assert_close(p.sum(1), torch.ones(2))
+    assert (
+        sentences.step_log_probs(sequences)[:, :, 0].exp().unique(dim=1).tolist()
+        == [[[0, 1, 0]]] * 2
+    )
+
+
+def test_a_sequence_that_leaves_no_token_possible_is_impossible():
+    chain = Chain(torch.tensor([[0, -math.inf], [-math.inf, -math.inf]]), 1, 2)
+    assert chain.log_prob(torch.tensor([[[0, 0], [1, 0]]])).tolist() == [[0, -math.inf]]
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
+@pytest.mark.parametrize("frame", [False, True])
+def test_of_all_sequences_only_tours_have_a_probability(policy_class, frame):
+    distribution = small(policy_class, canonical_frame=frame)(torch.rand(1, 4, 2))
+    sequences = every_sequence(6, 4, 1) - 1  # -1 and 4 are no cities
+    tours = possible_tours(distribution)
+    permitted = (sequences[0, :, None] == tours).all(-1).any(-1)
+    log_prob = distribution.log_prob(sequences)[0]
+    assert torch.equal(log_prob == -math.inf, ~permitted)
+    torch.testing.assert_close(log_prob.exp().sum(), torch.tensor(1.0))
+    steps = distribution.step_log_probs(sequences).gather(-1, sequences.clamp(0, 3)[..., None])
+    torch.testing.assert_close(steps.sum((2, 3))[0], log_prob)
+
+
+@pytest.mark.parametrize("method", ["beam_search", "stochastic_beam_search"])
+def test_a_wide_search_finds_each_padded_sentence_once(sentences, method):
+    found, log_prob, _ = getattr(sentences, method)(20)
+    assert (log_prob > -math.inf).sum(1).tolist() == [15, 15]
+    assert all(len(rows.unique(dim=0)) == 15 for rows in found[:, :15])
+    torch.testing.assert_close(log_prob[:, :15], sentences.log_prob(found)[:, :15])
+
+
+@pytest.mark.parametrize("method", ["sample", "greedy", "beam_search", "stochastic_beam_search"])
+def test_under_autocast_a_users_model_is_decoded_in_float32_and_then_trained(sentences, method):
+    with torch.autocast("cpu", torch.bfloat16):
+        found, log_prob, _ = getattr(sentences, method)(3)
+        scored = sentences.log_prob(found)
+    torch.testing.assert_close(scored, log_prob, atol=1e-5, rtol=0)
+    assert scored.dtype == torch.float32
+    scored.sum().backward()
+    assert all(weight.grad.any() for weight in sentences.network.parameters())
+
+
+@pytest.mark.parametrize(
+    ("method", "spoil"),
+    [
+        ("start", lambda state: state[0]),
+        ("start", lambda state: tuple(part[:, :1] for part in state)),
+        ("logits", lambda logits: logits[:, :1]),
+        ("logits", lambda logits: logits[:, 0]),
+        ("logits", lambda logits: logits[..., None]),
+        ("forced", lambda token: None if token is None else token[:, 0]),
+    ],
+)
+def test_a_result_of_the_wrong_shape_is_refused(sentences, method, spoil):
+    sequences, right = sentences.sample(2).sequences, getattr(sentences, method)
+    setattr(sentences, method, lambda *arguments: spoil(right(*arguments)))
+    for use in (sentences.sample, sentences.beam_search, lambda _: sentences.log_prob(sequences)):
+        with pytest.raises(ValueError, match=f"Sentences.{method} "):
+            use(2)
+
+
+def test_a_search_refuses_a_state_that_it_cannot_reorder(sentences):
+    advance = sentences.advance
+    sentences.advance = lambda *arguments: (*advance(*arguments)[:2], torch.zeros(2, 5))
+    with pytest.raises(ValueError, match=r"advance returned shape \[2, 5\]"):
+        sentences.beam_search(2)
+
+
+def test_sequences_of_the_wrong_length_or_batch_are_refused(sentences):
+    for distribution in (sentences, small()(torch.rand(2, 4, 2))):
+        sequences = distribution.sample(3).sequences
+        for wrong in (sequences[..., :3], sequences[:, 0], sequences[:1]):
+            with pytest.raises(ValueError, match=r"shape|instances"):
+                distribution.log_prob(wrong)

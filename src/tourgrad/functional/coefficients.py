@@ -60,14 +60,14 @@ def without_replacement(
     if variant == "plain":
         return (w * f).to(cost.dtype)
     _require_two_samples(cost)
-    # Sum over the other samples: subtracting a sample from the total would cancel.
-    others = 1 - torch.eye(f.shape[-1], dtype=f.dtype, device=f.device)
     if variant == "baseline":
-        return (w * (f * (1 - p) - (w * f) @ others)).to(cost.dtype)
+        return (w * (f * (1 - p) - _sum_of_others(w * f))).to(cost.dtype)
     share = log_w.softmax(-1)
-    advantage = ((f[..., :, None] - f[..., None, :]) * share[..., None, :]).sum(-1)
+    # Measured from the heaviest sample's cost, that sample's small advantage keeps its digits.
+    f = f - f.gather(-1, share.argmax(-1, keepdim=True))
+    advantage = f - (share * f).sum(-1, keepdim=True)
     own_share = (log_p - log_w.logsumexp(-1, keepdim=True)).exp()
-    return (share / (share @ others + own_share) * advantage).to(cost.dtype)
+    return (share / (_sum_of_others(share) + own_share) * advantage).to(cost.dtype)
 
 
 def unordered_set(cost: Tensor, log_prob: Tensor) -> Tensor:
@@ -103,6 +103,13 @@ def _log_inclusion(log_prob: Tensor, threshold: Tensor) -> Tensor:
     # Outside these bounds q is exp(margin) or 1 to the last bit.
     bounded = margin.clamp(-40, 4)
     return (-(-bounded.exp()).expm1()).log() + (margin + 40).clamp(max=0)
+
+
+def _sum_of_others(x: Tensor) -> Tensor:
+    """`sum_j x_j - x_i`. For the largest term that would cancel, so its others are added up."""
+    largest = x.abs().argmax(-1, keepdim=True)
+    rest = x.scatter(-1, largest, 0).sum(-1, keepdim=True)
+    return (x.sum(-1, keepdim=True) - x).scatter(-1, largest, rest)
 
 
 def check_variant(variant: str) -> None:

@@ -23,4 +23,5 @@ def categorical(probs: Tensor) -> Tensor:
     # A parallel scan can round the CDF upward at such an entry, so it is zeroed there.
     cdf = probs.cumsum(-1).mul_(probs.sign())
     total = cdf.amax(-1, keepdim=True)
-    return (cdf >= total * (1 - torch.rand_like(total))).max(-1).indices
+    # The comparison stays in floats: compiled for CUDA, torch 2.11 gets a bool's argmax wrong.
+    return cdf.ge_(total * (1 - torch.rand_like(total))).max(-1).indices

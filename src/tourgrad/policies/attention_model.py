@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tourgrad.policies.base import Policy, refuse_with_own_encoder
 from tourgrad.policies.decoder import Pointer, Rows, glimpse
+from tourgrad.policies.frame import of_cities
 from tourgrad.policies.layers import BatchNormLayer, check_shape, split_heads
 from tourgrad.policies.linear import Linear, linear
 
@@ -88,7 +89,7 @@ class _AttentionPointer(Pointer):
     first_queries: Tensor  # [batch, n, width]
 
     def context(self, first: Tensor) -> Tensor:
-        queries = self.first_queries.take_along_dim(first[..., None], 1)
+        queries = of_cities(self.first_queries, first)
         return (split_heads(queries, self.keys.shape[1]) @ self.keys.mT).transpose(1, 2)
 
     def logits(self, rows: Rows, context: Tensor, mask: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from tourgrad.arguments import Recorded
 from tourgrad.functional import Autoregressive
-from tourgrad.functional.compiling import compilable
+from tourgrad.functional.compiling import compiled
 from tourgrad.networks import weight_of
 from tourgrad.policies.decoder import Pointer, TourDistribution
 from tourgrad.policies.frame import canonical_frame, unit_square
@@ -39,11 +39,12 @@ class Policy(Recorded, nn.Module, ABC):
 
     def forward(self, coords: Tensor, view: int = 0) -> TourDistribution:
         """Each `view` shows the network another symmetric copy of the instances."""
-        distribution = TourDistribution(*self._tables(coords, view))
-        distribution.compile_mode = self.compile_mode if self.training else None
+        mode = self.compile_mode if self.training else None
+        tables = compiled(Policy._tables, mode, "the encoder")
+        distribution = TourDistribution(*tables(self, coords, view))
+        distribution.compile_mode = mode
         return distribution
 
-    @compilable
     def _tables(self, coords: Tensor, view: int) -> tuple[Pointer, Tensor]:
         if self.canonical_frame:
             coords, start = canonical_frame(coords, view)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from tourgrad.policies.base import Policy, refuse_with_own_encoder
 from tourgrad.policies.decoder import Pointer, Rows, glimpse
 from tourgrad.policies.encoder import GeometricEncoder, spaced_distances
+from tourgrad.policies.frame import of_cities
 from tourgrad.policies.linear import Linear
 
 
@@ -67,33 +68,39 @@ class CompactPolicy(Policy):
             scores, direct = scores - distances, direct - 2 * (distances + 0.05).log()
             if coords.shape[1] > 200:  # among so many far cities, some would win by chance
                 direct = direct - (coords.shape[1] - 200) / 100 * distances
+        tables = scores[:, None], direct[:, None], self.first_query(embeddings), keys
         if coords.shape[1] <= 2 * self.width:  # one product a step is then cheaper than two
-            values, logit_keys = values @ logit_keys, logit_keys[:, :0]
-        pointer = _CompactPointer(
-            scores[:, None],
-            direct[:, None],
-            values[:, None].contiguous(),
-            logit_keys,
-            self.first_query(embeddings),
-            keys,
-        )
+            pointer = _CompactPointer(*tables, (values @ logit_keys)[:, None])
+        else:
+            pointer = _FactoredPointer(*tables, values[:, None].contiguous(), logit_keys)
         return pointer, None if self.fixed_start else self.opener(embeddings)[..., 0]
 
 
 @dataclasses.dataclass
 class _CompactPointer(Pointer):
     direct: Tensor  # [batch, 1, last city, n], the logits before the glimpse is added
-    values: Tensor  # [batch, 1, n, width]
-    logit_keys: Tensor  # [batch, width, n], or empty if `values` already holds their product
     first_queries: Tensor  # [batch, n, width]
     keys: Tensor  # [batch, n, width]
+    values: Tensor  # [batch, 1, n, n], what a glimpse of each city adds to the logits
 
     def context(self, first: Tensor) -> Tensor:
-        queries = self.first_queries.take_along_dim(first[..., None], 1)
+        queries = of_cities(self.first_queries, first)
         return queries @ self.keys.mT / math.sqrt(self.keys.shape[-1])
 
     def logits(self, rows: Rows, context: Tensor, mask: Tensor) -> Tensor:
         bias = (mask + context[:, :, None])[:, None]
-        seen = glimpse(rows(self.scores) + bias, self.values)
-        seen = seen @ self.logit_keys if self.logit_keys.numel() else seen
+        seen = self.read(rows(self.scores) + bias)
         return (rows(self.direct) + bias).squeeze(1) + seen.view_as(mask)
+
+    def read(self, scores: Tensor) -> Tensor:
+        return glimpse(scores, self.values)
+
+
+@dataclasses.dataclass
+class _FactoredPointer(_CompactPointer):
+    """For many cities: `values` is `[batch, 1, n, width]`, still to be multiplied by the keys."""
+
+    logit_keys: Tensor  # [batch, width, n]
+
+    def read(self, scores: Tensor) -> Tensor:
+        return glimpse(scores, self.values) @ self.logit_keys

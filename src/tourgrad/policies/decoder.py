@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tourgrad.functional.compiling import compilable
+from tourgrad.functional.compiling import compiled
 from tourgrad.functional.distribution import Autoregressive, State
 
 Rows = Callable[[Tensor], Tensor]
@@ -74,7 +74,7 @@ class TourDistribution(Autoregressive):
 
     def logits(self, state: State, step: int) -> Tensor:
         if step == 0:
-            return self.opening[:, None].expand_as(state[0])
+            return self._opening_logits(state[0].shape)
         mask, last, context = state
         starts = self._row_starts.view(len(last), -1, 1)
         index = (starts + last[:, None]).flatten()
@@ -90,46 +90,77 @@ class TourDistribution(Autoregressive):
             return self.pointer.logits(rows, context, mask[:, :, None])[:, :, 0]
 
     def advance(self, state: State, token: Tensor, step: int) -> State:
-        context = self._context(token) if step == 0 else state[2]
-        return state[0].scatter(-1, token[..., None], -math.inf), token, context
+        mask = state[0].scatter(-1, token[..., None], -math.inf)
+        if step == 0:  # the token gets the layout of later ones, so that one graph serves all
+            return mask, token.contiguous(), self._context(token)
+        return mask, token, state[2]
 
-    @compilable
     def log_prob(self, sequences: Tensor) -> Tensor:
-        later = self._later_log_prob(self.pointer, self._context(sequences[..., 0]), sequences)
-        return self._opening_log_prob(sequences) + later
+        self._check_sequences(sequences)
+        score = compiled(TourDistribution._log_prob, self.compile_mode, "the scoring of tours")
+        return score(self, sequences)
 
-    @compilable
     def step_log_probs(self, sequences: Tensor) -> Tensor:
-        context = self._context(sequences[..., 0])
-        by_city = self._score(self.pointer, context, sequences.argsort(-1))
-        later = by_city.take_along_dim(sequences[..., :-1, None], 2)
-        return torch.cat([self._opening_log_probs(sequences)[:, :, None], later], 2)
+        """A sequence that is no order of the cities gets `-inf` throughout."""
+        self._check_sequences(sequences)
+        score = compiled(TourDistribution._steps, self.compile_mode, "the scoring of steps")
+        return score(self, sequences)
 
     def surrogate_loss(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
         """On the CPU, each chunk of tours is differentiated while it is in the cache."""
+        self._check_sequences(sequences)
         per_tour = self.pointer.scores[0].numel()
         count, k, _ = sequences.shape
         is_small = count * k * per_tour <= _SCORES_PER_CHUNK
         if is_small or not sequences.is_cpu or self.compile_mode or not torch.is_grad_enabled():
             return super().surrogate_loss(sequences, coefficients)
         weights = coefficients.detach() / count
+        sequences, place, is_order = self._as_tours(sequences)
         inputs = [*self.pointer.tensors(), self._context(sequences[..., 0])]
         grads = [torch.zeros_like(tensor) for tensor in inputs]
-        loss = (weights * self._opening_log_prob(sequences)).sum()
+        loss = (weights * self._opening_log_prob(sequences, is_order)).sum()
         tours_at_once = max(_SCORES_PER_CHUNK // per_tour, 1)
         for instances in slices(count, max(tours_at_once // k, 1)):
             *tables, contexts = leaves = [x[instances].detach().requires_grad_() for x in inputs]
             for tours in slices(k, tours_at_once):
+                pointer, chunk = type(self.pointer)(*tables), (instances, tours)
                 log_prob = self._later_log_prob(
-                    type(self.pointer)(*tables), contexts[:, tours], sequences[instances, tours]
+                    pointer, contexts[:, tours], sequences[chunk], place[chunk]
                 )
-                part = (weights[instances, tours] * log_prob).sum()
+                part = (weights[chunk] * log_prob).sum()
                 part.backward()
                 loss = loss + part.detach()
             for grad, leaf in zip(grads, leaves, strict=True):
                 if leaf.grad is not None:
                     grad[instances] = leaf.grad
         return _WithGradients.apply(loss, grads, *inputs)
+
+    def _first_alike(self, step: int) -> int:
+        return min(step, 1)
+
+    def _check_sequences(self, sequences: Tensor) -> None:
+        super()._check_sequences(sequences)
+        if len(sequences) != self.shape[0]:
+            raise ValueError(f"got tours of {len(sequences)} instances, not of {self.shape[0]}")
+
+    def _as_tours(self, sequences: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The sequences as safe indices, each city's place in them, and which have each once."""
+        cities, place = sequences.sort(-1)
+        is_order = (cities == torch.arange(self.length, device=self.device)).all(-1)
+        return sequences.clamp(0, self.length - 1), place, is_order
+
+    def _log_prob(self, sequences: Tensor) -> Tensor:
+        tours, place, is_order = self._as_tours(sequences)
+        later = self._later_log_prob(self.pointer, self._context(tours[..., 0]), tours, place)
+        return self._opening_log_prob(tours, is_order) + later
+
+    def _steps(self, sequences: Tensor) -> Tensor:
+        tours, place, is_order = self._as_tours(sequences)
+        by_city = self._score(self.pointer, self._context(tours[..., 0]), place)
+        later = by_city.gather(2, tours[..., :-1, None].expand(-1, -1, -1, self.length))
+        opening = self._opening_logits(tours.shape).log_softmax(-1)
+        steps = torch.cat([opening[:, :, None], later], 2)
+        return steps.masked_fill_(~is_order[..., None, None], -math.inf)
 
     def _full_precision(self) -> AbstractContextManager[object]:
         """Mixed precision stays out, so that sampling and scoring see the same distribution."""
@@ -139,20 +170,26 @@ class TourDistribution(Autoregressive):
     def _context(self, first: Tensor) -> Tensor:
         shared = first.stride(1) == 0
         with self._full_precision():
-            context = self.pointer.context(first[:, :1] if shared else first)
+            context = self.pointer.context(first[:, :1] if shared else first).contiguous()
         return context.expand(*first.shape, *context.shape[2:])
 
-    def _opening_log_probs(self, tours: Tensor) -> Tensor:
+    def _opening_logits(self, shape: torch.Size) -> Tensor:
         if self.opening.is_floating_point():
-            return self.opening.log_softmax(-1)[:, None].expand(tours.shape)
-        first = self.opening.expand(tours.shape[:2])[..., None]
-        return self.pointer.scores.new_full(tours.shape, -math.inf).scatter(-1, first, 0)
+            return self.opening[:, None].expand(shape)
+        first = self.opening.expand(shape[:2])[..., None]
+        return self.pointer.scores.new_full(shape, -math.inf).scatter(-1, first, 0)
 
-    def _opening_log_prob(self, tours: Tensor) -> Tensor:
-        return self._opening_log_probs(tours).gather(-1, tours[..., :1])[..., 0]
+    def _opening_log_prob(self, tours: Tensor, is_order: Tensor) -> Tensor:
+        """Of the first city, or `-inf` if what follows it is no tour."""
+        if self.opening.is_floating_point():
+            first = self.opening.log_softmax(-1).gather(-1, tours[..., 0])
+            return first.where(is_order, -math.inf)
+        is_permitted = is_order & (tours[..., 0] == self.opening)
+        return is_permitted.to(self.pointer.scores.dtype).log()
 
-    def _later_log_prob(self, pointer: Pointer, context: Tensor, tours: Tensor) -> Tensor:
-        place = tours.argsort(-1)
+    def _later_log_prob(
+        self, pointer: Pointer, context: Tensor, tours: Tensor, place: Tensor
+    ) -> Tensor:
         successor = tours.gather(-1, (place + 1).clamp(max=self.length - 1))
         return self._score(pointer, context, place).gather(-1, successor[..., None]).sum((-2, -1))
 

@@ -33,7 +33,7 @@ class GeometricEncoder(nn.Module):
         if self.rotary:
             spacings = math.sqrt(coords.shape[1]) * centred
             phases = (spacings[..., None] * self._wave_vectors(coords.device)).sum(-2)
-            rotation = torch.complex(phases.cos(), phases.sin())
+            rotation = torch.stack([phases.cos(), phases.sin()], -1)
         x = self.embed(centred * math.sqrt(6)).to(coords.dtype)
         for layer in self.layers:
             x = layer(x, bias, rotation)

@@ -17,7 +17,7 @@ def canonical_frame(coords: Tensor, view: int = 0) -> tuple[Tensor, Tensor]:
     squared = centred.square().sum(-1, keepdim=True)
     place = min(view // 2, coords.shape[1] - 1)
     largest, start = (ranked[:, -1:] for ranked in squared.topk(place + 1, dim=1))
-    cos, sin = (centred.take_along_dim(start, 1) / _nonzero(largest).sqrt()).unbind(-1)
+    cos, sin = (of_cities(centred, start[..., 0]) / _nonzero(largest).sqrt()).unbind(-1)
     x, y = (centred / _nonzero(6 * squared.mean(1, keepdim=True)).sqrt()).unbind(-1)
     x, y = x * cos + y * sin, y * cos - x * sin
     y = torch.where(((y**3).sum(1, keepdim=True) < 0) != (view % 2 == 1), -y, y)
@@ -36,6 +36,12 @@ def unit_square(coords: Tensor, view: int = 0) -> Tensor:
     x, y = torch.where(fits, coords, (coords - low) / _nonzero(span)).unbind(-1)
     x, y = (1 - x if view & 1 else x), (1 - y if view & 2 else y)
     return torch.stack([y, x] if view & 4 else [x, y], -1)
+
+
+def of_cities(table: Tensor, cities: Tensor) -> Tensor:
+    """The rows of `table[batch, n, width]` for `cities[batch, k]`."""
+    # `take_along_dim` would tie a compiled graph to one n.
+    return table.gather(1, cities[..., None].expand(-1, -1, table.shape[-1]))
 
 
 def _nonzero(size: Tensor) -> Tensor:

@@ -27,8 +27,8 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 class SelfAttention(nn.Module):
     """Multi-head attention among the cities.
 
-    `rotation[batch, n, width / 2]` holds unit complex numbers. Turning queries, keys and values by
-    their city's, and the result back by the reader's, makes attention see relative positions.
+    `rotation[batch, n, width / 2, 2]` holds cosines and sines. Turning queries, keys and values by
+    their city's angles, and the result back by the reader's, makes attention see relative places.
     """
 
     def __init__(self, width: int, heads: int) -> None:
@@ -45,19 +45,25 @@ class SelfAttention(nn.Module):
             qkv = _rotate(qkv, rotation[:, :, None])
         query, key, value = (split_heads(part, self.heads) for part in qkv.unbind(2))
         mixed = _attend(query, key, value, bias).transpose(1, 2).flatten(2)
-        return self.out(mixed if rotation is None else _rotate(mixed, rotation.conj()))
+        return self.out(mixed if rotation is None else _rotate(mixed, rotation, back=True))
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-    if not query.is_cpu or query.shape[2] > _FEW_CITIES:
+    if not query.is_cpu or torch.compiler.is_compiling() or query.shape[2] > _FEW_CITIES:
         return functional.scaled_dot_product_attention(query, key, value, bias)
     scores = query.contiguous() @ key.contiguous().mT / math.sqrt(query.shape[-1])
     return (scores if bias is None else scores + bias).softmax(-1) @ value
 
 
-def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
-    pairs = torch.view_as_complex(x.to(rotation.real.dtype).unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * rotation).flatten(-2)
+def _rotate(x: Tensor, rotation: Tensor, back: bool = False) -> Tensor:
+    pairs = x.to(rotation.dtype).unflatten(-1, (-1, 2))
+    if torch.compiler.is_compiling():  # it fuses real products, but no complex ones
+        (a, b), (cos, sin) = pairs.unbind(-1), rotation.unbind(-1)
+        sin = -sin if back else sin
+        return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2)
+    turn = torch.view_as_complex(rotation)
+    turned = torch.view_as_complex(pairs) * (turn.conj() if back else turn)
+    return torch.view_as_real(turned).flatten(-2)
 
 
 class _ReLU(nn.Module):
