@@ -1,12 +1,14 @@
 """Learn to read digits from nothing but whether an opaque program gets their sum right.
 
-The samplers and coefficients are those that train TSP policies. Run: python examples/digit_sum.py
+The module and the estimator are those that train TSP policies. Run: python examples/digit_sum.py
 """
 
+import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
 
-from tourgrad.functional import Autoregressive, unordered_set
+from tourgrad import Autoregressive, PolicyModule, UnorderedSet
 
 # The lit segments of a seven-segment display.
 SEGMENTS = ["abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg"]
@@ -29,8 +31,22 @@ class Readings(Autoregressive):
         return state
 
 
+class Reader(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(7, 64), nn.ReLU(), nn.Linear(64, 10))
+
+    def forward(self, batch: list[Tensor]) -> Readings:
+        return Readings(self.layers(batch[0]))
+
+
 def opaque_program(digits: list[int]) -> int:
     return sum(digits)
+
+
+def is_wrong(batch: list[Tensor], guesses: Tensor) -> Tensor:
+    answers = [list(map(opaque_program, row)) for row in guesses.tolist()]
+    return guesses.new_tensor(answers) != batch[1][:, None]
 
 
 def pictures(digits: Tensor) -> Tensor:
@@ -39,19 +55,13 @@ def pictures(digits: Tensor) -> Tensor:
 
 def train(steps: int = 500) -> float:
     """Return the accuracy on single digits, of which training never saw a label."""
-    reader = nn.Sequential(nn.Linear(7, 64), nn.ReLU(), nn.Linear(64, 10))
-    optimizer = torch.optim.Adam(reader.parameters(), lr=0.01)
-    for step in range(steps):
-        digits = torch.randint(10, (64, 2))
-        readings = Readings(reader(pictures(digits)))
-        guesses, log_prob, _ = readings.stochastic_beam_search(k=16)
-        answers = torch.tensor([list(map(opaque_program, row)) for row in guesses.tolist()])
-        cost = (answers != digits.sum(1, keepdim=True)) + 0.1 * (1 - step / steps) * log_prob
-        optimizer.zero_grad()
-        readings.surrogate_loss(guesses, unordered_set(cost, log_prob)).backward()
-        optimizer.step()
+    digits, reader = torch.randint(10, (64 * steps, 2)), Reader()
+    sums = DataLoader(TensorDataset(pictures(digits), digits.sum(1)), batch_size=64)
+    quiet = {"logger": False, "enable_checkpointing": False, "limit_val_batches": 0}
+    trainer = pl.Trainer(accelerator="cpu", max_epochs=1, callbacks=[UnorderedSet()], **quiet)
+    trainer.fit(PolicyModule(reader, cost=is_wrong), sums)
     digits = torch.randint(10, (2000,))
-    return (reader(pictures(digits)).argmax(-1) == digits).float().mean().item()
+    return (reader.layers(pictures(digits)).argmax(-1) == digits).float().mean().item()
 
 
 if __name__ == "__main__":

@@ -60,8 +60,9 @@ class Observer(Callback):
         self.seen.setdefault("gradient", torch.cat([grad.flatten() for grad in grads]))
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
-        self.seen["instances"].append(batch.coords)
+        self.seen["instances"].append(getattr(batch, "coords", batch))
         self.seen["tours"].append(outputs["draw"].tours)
+        self.seen.setdefault("alpha", []).append(outputs["draw"].objective.alpha)
         self.seen["noise"].append(torch.rand(()))
         self.seen.setdefault("threshold", []).append(outputs["draw"].threshold)
 

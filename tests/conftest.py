@@ -13,7 +13,9 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    for folder in Path(__file__).parents[:2]:  # for the tests' helpers and for the examples
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        monkeypatch.syspath_prepend(folder)
 
 
 @pytest.fixture
@@ -35,3 +37,11 @@ def tourgrad(monkeypatch, capsys):
         return captured.out + captured.err
 
     return run
+
+
+@pytest.fixture
+def fit(tourgrad):
+    """`tourgrad fit` on a tiny recipe, into the directory `run`."""
+    from helpers import TINY_RUN
+
+    return lambda *arguments: tourgrad("fit", *TINY_RUN, "--run_dir=run", *arguments)

@@ -9,6 +9,9 @@ from pytorch_lightning import Trainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tourgrad as tg
+from tourgrad.estimators import Objective
+from tourgrad.problems.tsp.instances import Batch
+from tourgrad.training.tsp_module import TSP
 
 ROOT = Path(__file__).parents[1]
 POLICIES = [tg.AttentionModel, tg.CompactPolicy]
@@ -47,11 +50,28 @@ def estimator(name, **arguments):
     return getattr(tg, name)(**ESTIMATORS[name] | arguments)
 
 
+def objective(coords, cost="tour_length", alpha=0.0):
+    return Objective(Batch(coords), TSP(cost), alpha)
+
+
 def trainer(*callbacks, **arguments):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     saves = any(isinstance(callback, tg.Checkpointer) for callback in callbacks)
     quiet |= {"enable_checkpointing": saves, "num_sanity_val_steps": 0, "accelerator": "cpu"}
     return Trainer(callbacks=list(callbacks), **quiet | arguments)
+
+
+def data(**arguments):
+    defaults = {"num_cities": 8, "batch_size": 4, "steps_per_epoch": 4, "val_size": 6}
+    return tg.TSPDataModule(**defaults | arguments)
+
+
+def files(folder="run"):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def curve(directory, tag):
+    return [(event.step, event.value) for event in events(directory).Scalars(tag)]
 
 
 def all_tours(cities):

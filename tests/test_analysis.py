@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import ROOT, TINY_RUN, small
+from helpers import ROOT, TINY_RUN, objective, small
 from scipy import stats
 
 import tourgrad as tg
@@ -17,7 +17,6 @@ from tourgrad.analysis.runner import own_share
 from tourgrad.analysis.study import DEFAULT_STUDY, Study
 from tourgrad.analysis.summary import Summary
 from tourgrad.cli.lightning import TrainingCLI
-from tourgrad.estimators import Objective
 from tourgrad.problems.tsp.costs import Cost
 from tourgrad.problems.tsp.instances import Batch
 
@@ -154,7 +153,9 @@ def test_the_measured_variance_is_the_enumerated_one():
     ]
     grads, p = torch.stack(grads), log_prob[0].exp()
     variance = p @ (grads - p @ grads).square().sum(1) / 8
-    (found,) = measure([("", tg.Reinforce(8))], policy, Objective(batch, Cost()), 600)
+    (found,) = measure(
+        [("", tg.Reinforce(8))], policy, objective(batch.coords), lambda: iter([]), 600
+    )
     assert found.variance == pytest.approx(variance.item(), rel=0.2)
 
 

@@ -8,26 +8,18 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import ROOT, TINY_RUN, assert_same_weights, events, load
+from helpers import ROOT, TINY_RUN, assert_same_weights, events, files, load
 
 import tourgrad as tg
 from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.runs.directory import RunDirectory
+from tourgrad.runs.lock import lock
 
 LAST = Path("run/checkpoints/last.ckpt")
 
 
-@pytest.fixture
-def fit(tourgrad):
-    return lambda *arguments: tourgrad("fit", *TINY_RUN, "--run_dir=run", *arguments)
-
-
 def settings(*arguments):
     return TrainingCLI("fit", list(map(str, arguments))).settings()
-
-
-def files(folder="run"):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_a_default_run_is_quiet_and_leaves_a_complete_directory():
@@ -152,7 +144,7 @@ def test_a_finished_run_says_so_and_a_changed_one_is_refused(fit, tourgrad, capl
     assert "already finished" in caplog.text
     with pytest.raises(SystemExit, match=r"estimator\.k: 16 -> 4"):
         fit("--estimator.k=4")
-    with pytest.raises(SystemExit, match="max_steps: 10 -> 7"):
+    with pytest.raises(SystemExit, match="length: 10 steps -> 7 steps"):
         fit("--trainer.max_steps=7")
     assert files() == before
 
@@ -202,9 +194,11 @@ def test_validate_repeats_the_runs_best_result(fit, tourgrad):
 
 def test_two_jobs_cannot_write_one_directory(fit):
     other = RunDirectory(Path("run"))
-    other.lock()
+    other.path.mkdir()
+    held = lock(other.path)
     with pytest.raises(SystemExit, match="another job"):
         fit()
+    held.release()
 
 
 def test_a_users_config_is_not_overwritten(fit):
@@ -271,6 +265,8 @@ def test_someone_elses_checkpoint_runs_and_imports_nothing(fit, tourgrad, where)
         "hyper_parameters": (checkpoint, "hyper_parameters", {"policy": spec}),
     }[where]
     holder[key] = value
+    settings = checkpoint["tourgrad_command"]["settings"]
+    settings |= {"estimator": config["estimator"], "model": settings["model"] | config["model"]}
     torch.save(checkpoint, "theirs.ckpt")
     Path("cities.csv").write_text("0,0\n1,0\n0,1\n")
     refusals = 0

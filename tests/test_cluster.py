@@ -19,7 +19,6 @@ from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.estimators import Objective
 from tourgrad.functional import Sample
 from tourgrad.problems.tsp.instances import Batch
-from tourgrad.training.entropy import entropy_scale
 
 ATTENTION = ["--model.policy=AttentionModel", "--model.policy.width=16", "--model.policy.layers=1"]
 ATTENTION.append("--model.policy.feed_forward=32")
@@ -40,8 +39,8 @@ def last(run_dir):
 def one_process_gradient(arguments, ranks, batches):
     """The first step's gradient, from all ranks' instances and tours in one process."""
     cli = TrainingCLI("fit", [*TINY_RUN, *arguments])
-    policy, estimator, alpha = cli.model.policy, cli.config_init.estimator, None
-    estimator.attach(policy)
+    policy, estimator = cli.model.policy, cli.config_init.estimator
+    estimator.bind(policy, cli.model.problem)
     for i in range(batches):
         batch = Batch(torch.cat([rank["instances"][i] for rank in ranks]))
         tours = torch.cat([rank["tours"][i] for rank in ranks])
@@ -52,8 +51,7 @@ def one_process_gradient(arguments, ranks, batches):
         threshold = None if thresholds[0] is None else torch.cat(thresholds)
         sample = Sample(tours, scored.log_prob(tours).detach(), threshold)
         estimator.sample = lambda _, sample=sample: sample
-        alpha = entropy_scale(cli.model.cost, batch) if alpha is None else alpha
-        objective = Objective(batch, cli.model.cost, cli.model.entropy_bonus * alpha)
+        objective = Objective(batch, cli.model.problem, ranks[0]["alpha"][i])
         loss, _ = estimator.estimate(distribution, objective)
         (loss / batches).backward()
     return torch.cat([param.grad.flatten() for param in policy.parameters() if param.requires_grad])
@@ -68,7 +66,7 @@ def test_two_ranks_agree_with_each_other_and_with_one_process(name, accumulate):
         arguments += ["--estimator.temperature=1e5", "--model.entropy_bonus=100"]
     fit("run", *arguments, ranks=2)
     first, second = ranks = [observed("run", rank) for rank in (0, 1)]
-    for part in ("weights", "estimator", "gradient"):
+    for part in ("weights", "estimator", "gradient", "alpha"):
         torch.testing.assert_close(first[part], second[part], atol=0, rtol=0)
     instances = torch.cat(first["instances"] + second["instances"])
     assert len(instances.unique(dim=0)) == len(instances)
@@ -194,7 +192,7 @@ def test_predict_returns_all_solutions_in_input_order_on_two_ranks():
     Path("set.txt").write_text("\n".join([lines[0] + " output 1 2 3 4 5 1", *lines[1:]]))
     Path("predict.py").write_text(
         "import pytorch_lightning as pl, tourgrad as tg\n"
-        "from tourgrad.policies.saving import PRETRAINED\n"
+        "from tourgrad.training.checkpoint import PRETRAINED\n"
         "trainer = pl.Trainer(accelerator='cpu', devices=2, logger=False)\n"
         "data = tg.TSPDataModule(predict_file='set.txt')\n"
         "(found,) = trainer.predict(tg.TSPModule.load_from_checkpoint(PRETRAINED), data)\n"

@@ -8,11 +8,14 @@ import torch
 from helpers import (
     ESTIMATORS,
     POLICIES,
+    all_tours,
     assert_same_weights,
+    data,
     estimator,
     events,
     load,
     numpy_length,
+    objective,
     small,
     torch_first_x,
     trainer,
@@ -22,16 +25,10 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.loggers import TensorBoardLogger
 
 import tourgrad as tg
-from tourgrad.estimators import Objective
-from tourgrad.problems.tsp.costs import Cost
 from tourgrad.problems.tsp.instances import Batch
 from tourgrad.training.entropy import entropy_scale
 from tourgrad.training.optimizer import orthogonalize
-
-
-def data(**arguments):
-    defaults = {"num_cities": 8, "batch_size": 4, "steps_per_epoch": 4, "val_size": 6}
-    return tg.TSPDataModule(**defaults | arguments)
+from tourgrad.training.tsp_module import TSP
 
 
 @pytest.mark.parametrize("policy_class", POLICIES)
@@ -44,7 +41,7 @@ def test_every_estimator_trains_every_policy_into_a_plain_checkpoint(name, polic
         module, data()
     )
     assert module.progress.skipped_updates == 0
-    assert load("last.ckpt")["tourgrad"]["format"] == 1
+    assert load("last.ckpt")["tourgrad"]["format"] == 2
     after = tg.load_policy("last.ckpt").state_dict()
     torch.testing.assert_close(after, module.policy.state_dict())
     assert sum(not torch.equal(before[key], after[key]) for key in before) >= len(before) - 2
@@ -81,8 +78,8 @@ def test_gradients_are_finite_in_hard_cases(policy_class, case):
         (
             policy.project if policy_class is tg.CompactPolicy else policy.city_keys
         ).weight.data *= sharpness
-        callback.attach(policy)
-        loss, draw = callback.estimate(policy(coords), Objective(Batch(coords), Cost(), 0.05))
+        callback.bind(policy, TSP())
+        loss, draw = callback.estimate(policy(coords), objective(coords, alpha=0.05))
         loss.backward()
         grads = [param.grad for param in policy.parameters() if param.requires_grad]
         assert all(x.isfinite().all() for x in (loss, callback.weights(draw), *grads)), callback
@@ -106,9 +103,13 @@ def test_a_cost_of_the_first_city_is_learned_with_the_frame_off():
 
 
 def test_the_entropy_scale_follows_the_costs_unit_and_ignores_its_offset():
-    batch = Batch(torch.rand(4, 10, 2))
-    moved = Cost(lambda coords, tours: 7 * numpy_length(coords, tours) - 1000)
-    torch.testing.assert_close(entropy_scale(moved, batch), 7 * entropy_scale(Cost(), batch))
+    coords, scales = torch.rand(64, 6, 2), []
+    for cost in ("tour_length", lambda coords, tours: 7 * numpy_length(coords, tours) - 1000):
+        torch.manual_seed(0)
+        scales.append(entropy_scale(small()(coords), objective(coords, cost)))
+    torch.testing.assert_close(scales[1], 7 * scales[0])
+    spread = numpy_length(coords.numpy(), all_tours(6)[None].numpy()).std(1).mean()
+    assert scales[0] == pytest.approx(spread / 6, rel=0.05)
 
 
 def test_muon_orthogonalizes():
@@ -121,7 +122,7 @@ def test_muon_orthogonalizes():
 def test_the_papers_optimiser_is_adam():
     module = tg.TSPModule(small(tg.AttentionModel), optimizer="adam", learning_rate=0.01)
     twin = copy.deepcopy(module.policy)
-    optimizers = [module.configure_optimizers(), torch.optim.Adam(twin.parameters(), 0.01)]
+    optimizers = [module.default_optimizer(), torch.optim.Adam(twin.parameters(), 0.01)]
     for _ in range(3):
         for ours, theirs in zip(module.parameters(), twin.parameters(), strict=True):
             ours.grad = theirs.grad = torch.randn_like(ours)
@@ -155,7 +156,9 @@ class Record(Callback):
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
         self.batches.append(batch.coords)
-        self.rates.append(trainer.optimizers[0].param_groups[0]["lr"])
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        self.rates.append(optimizer.param_groups[0]["lr"])
 
 
 def record(callback, datamodule, **arguments):
@@ -201,7 +204,7 @@ def test_the_critic_explains_more_than_the_moving_average():
     callback, module = tg.Critic(), tg.TSPModule(small(), entropy_bonus=0)
     trainer(callback, max_steps=120).fit(module, data(batch_size=32, steps_per_epoch=120))
     batch = Batch(torch.rand(2000, 8, 2))
-    _, draw = callback.estimate(module(batch.coords), Objective(batch, Cost()))
+    _, draw = callback.estimate(module(batch.coords), objective(batch.coords))
     assert callback.statistics(draw)["critic_loss"] < 0.85 * draw.cost.var()
 
 

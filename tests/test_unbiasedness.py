@@ -2,14 +2,14 @@
 
 import pytest
 import torch
-from helpers import POLICIES, all_tours, estimator, numpy_length, possible_tours, small
+from helpers import POLICIES, all_tours, estimator, numpy_length, objective, possible_tours, small
 from scipy import stats
 
 import tourgrad as tg
-from tourgrad.estimators import Objective
 from tourgrad.functional import distribution as decoding
 from tourgrad.problems.tsp.costs import Cost
 from tourgrad.problems.tsp.instances import Batch
+from tourgrad.training.tsp_module import TSP
 
 CITIES, REPEATS, COPIES = 5, 30, 1200
 
@@ -23,7 +23,7 @@ def problem(policy_class):
         policy.glimpse_out.weight.data *= 3
     offset = numpy_length(coords.numpy(), all_tours(CITIES)[None].numpy()).mean()
     # Centred, or the estimators without a baseline would be too noisy for the test to tell.
-    return policy, coords, Cost(lambda coords, tours: numpy_length(coords, tours) - offset)
+    return policy, coords, lambda coords, tours: numpy_length(coords, tours) - offset
 
 
 def gradient(loss, policy):
@@ -37,15 +37,13 @@ def exact_gradient(policy, coords, cost, alpha, distribution=None, tours=None):
     tours = possible_tours(distribution) if tours is None else tours
     log_prob = distribution.log_prob(tours)
     return gradient(
-        (log_prob.exp() * (cost(Batch(coords), tours) + alpha * log_prob)).sum(), policy
+        (log_prob.exp() * (Cost(cost)(Batch(coords), tours) + alpha * log_prob)).sum(), policy
     )
 
 
 def estimates(callback, policy, coords, cost, alpha):
-    objective = Objective(Batch(coords.expand(COPIES, -1, -1)), cost, alpha)
-    losses = (
-        callback.estimate(policy(objective.batch.coords), objective)[0] for _ in range(REPEATS)
-    )
+    copies = objective(coords.expand(COPIES, -1, -1), cost, alpha)
+    losses = (callback.estimate(policy(copies.batch.coords), copies)[0] for _ in range(REPEATS))
     return torch.stack([gradient(loss, policy) for loss in losses])
 
 
@@ -62,7 +60,7 @@ def matches(samples, exact):
 
 def is_unbiased(callback, policy_class, alpha=0.0):
     policy, coords, cost = problem(policy_class)
-    callback.attach(policy)
+    callback.bind(policy, TSP(cost))
     if isinstance(callback, tg.GreedyRollout):
         callback.challenges = 1  # past the first epoch's moving average
     if isinstance(callback, tg.Critic):
@@ -112,7 +110,7 @@ def test_the_same_test_rejects_a_root_gumbel_fixed_at_zero(policy_class, monkeyp
 def test_multi_start_has_the_shrunk_gradient_of_the_mean_over_starts(policy_class):
     policy, coords, cost = problem(policy_class)
     callback, tours = tg.MultiStart(k=4), all_tours(CITIES)[None]
-    callback.attach(policy)
+    callback.bind(policy, TSP(cost))
     given_start = policy(coords).starting_at(tours[..., 0])
     exact = exact_gradient(policy, coords, cost, 0.0, given_start, tours) / CITIES
     assert matches(estimates(callback, policy, coords, cost, 0.0), exact * 3 / 4)
@@ -121,14 +119,14 @@ def test_multi_start_has_the_shrunk_gradient_of_the_mean_over_starts(policy_clas
 def test_the_batch_baseline_leaves_the_instance_out():
     policy, batch = small(), Batch(torch.rand(2, 6, 2))
     callback = tg.BatchBaseline()
-    _, draw = callback.estimate(policy(batch.coords), Objective(batch, Cost()))
+    _, draw = callback.estimate(policy(batch.coords), objective(batch.coords))
     torch.testing.assert_close(callback.coefficients(draw), draw.cost - draw.cost.flip(0))
 
 
 def test_the_moving_average_uses_only_earlier_batches_of_the_same_size():
     policy, callback = small(), tg.ExponentialBaseline()
     draws = [
-        tg.Reinforce(1).estimate(policy(batch.coords), Objective(batch, Cost()))[1]
+        tg.Reinforce(1).estimate(policy(batch.coords), objective(batch.coords))[1]
         for batch in (Batch(torch.rand(4, cities, 2)) for cities in (6, 30, 6, 6))
     ]
     baselines = [draw.cost - callback.coefficients(draw) for draw in draws]
@@ -139,13 +137,13 @@ def test_the_moving_average_uses_only_earlier_batches_of_the_same_size():
 @pytest.mark.parametrize("name", ["StraightThrough", "GumbelSoftmax"])
 def test_a_relaxation_has_the_hard_tours_length_in_the_forward_pass(name):
     batch = Batch(torch.rand(3, 7, 2))
-    loss, draw = estimator(name, k=2).estimate(small()(batch.coords), Objective(batch, Cost()))
+    loss, draw = estimator(name, k=2).estimate(small()(batch.coords), objective(batch.coords))
     torch.testing.assert_close(loss, draw.raw_cost.mean())
 
 
 def test_straight_through_follows_each_steps_expected_two_edges():
     policy, batch = small(), Batch(torch.rand(1, 6, 2))
-    loss, draw = tg.StraightThrough().estimate(policy(batch.coords), Objective(batch, Cost()))
+    loss, draw = tg.StraightThrough().estimate(policy(batch.coords), objective(batch.coords))
     tour, distances = draw.tours[0, 0], torch.cdist(batch.coords, batch.coords)[0]
     probs = policy(batch.coords).step_log_probs(draw.tours)[0, 0].exp()
     by_hand = (probs * (distances[tour.roll(1)] + distances[tour.roll(-1)])).sum()

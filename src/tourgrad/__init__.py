@@ -6,21 +6,29 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from tourgrad.analysis.variance import GradientVariance as GradientVariance
+    from tourgrad.cpu import keep_freed_memory as keep_freed_memory
     from tourgrad.estimators import *  # noqa: F403
     from tourgrad.formats import read_instances as read_instances
+    from tourgrad.functional import Autoregressive as Autoregressive
     from tourgrad.policies import *  # noqa: F403
     from tourgrad.policies.saving import load_policy as load_policy
+    from tourgrad.problems.base import Problem as Problem
     from tourgrad.problems.tsp.instances import Instance as Instance
     from tourgrad.runs.checkpointer import Checkpointer as Checkpointer
     from tourgrad.solving.api import solve as solve
     from tourgrad.solving.search import Search as Search
     from tourgrad.solving.search import Solution as Solution
-    from tourgrad.training.data import TSPDataModule as TSPDataModule
+    from tourgrad.training.data import ProblemDataModule as ProblemDataModule
     from tourgrad.training.metrics import OptimalityGap as OptimalityGap
-    from tourgrad.training.module import TSPModule as TSPModule
+    from tourgrad.training.module import PolicyModule as PolicyModule
+    from tourgrad.training.tsp_data import TSPDataModule as TSPDataModule
+    from tourgrad.training.tsp_module import TSPModule as TSPModule
 
 # Names load on first use, so that `tourgrad --help` needs no torch and `solve` no Lightning.
 _EXPORTS = {
+    "cpu": "keep_freed_memory",
+    "functional": "Autoregressive",
     "estimators": "BatchBaseline Critic Draw Estimator ExponentialBaseline GreedyRollout "
     "GumbelSoftmax LeaveOneOut MultiStart Reinforce SampleMean StraightThrough UnorderedSet "
     "WithoutReplacement",
@@ -29,9 +37,12 @@ _EXPORTS = {
     "solving.api": "solve",
     "policies.saving": "load_policy",
     "runs.checkpointer": "Checkpointer",
-    "training.data": "TSPDataModule",
+    "training.data": "ProblemDataModule",
+    "training.tsp_data": "TSPDataModule",
     "training.metrics": "OptimalityGap",
-    "training.module": "TSPModule",
+    "training.module": "PolicyModule",
+    "training.tsp_module": "TSPModule",
+    "problems.base": "Problem",
     "formats": "read_instances",
     "problems.tsp.instances": "Instance",
     "analysis.variance": "GradientVariance",

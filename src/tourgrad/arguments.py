@@ -3,6 +3,7 @@
 import enum
 import inspect
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
@@ -22,9 +23,9 @@ class Recorded:
         return self
 
 
-def build(kind: type[Thing], *args: Any, **kwargs: Any) -> Thing:
-    """`kind(*args, **kwargs)`, recorded even if `kind` is no `Recorded` class."""
-    thing = kind(*args, **kwargs)
+def build(class_type: type[Thing], *args: Any, **kwargs: Any) -> Thing:
+    """Build an object, and record its arguments even if it is of no `Recorded` class."""
+    thing = class_type(*args, **kwargs)
     vars(thing)[_GIVEN] = args, kwargs
     return thing
 
@@ -36,14 +37,14 @@ def arguments(thing: object) -> dict[str, Any]:
     args, kwargs = vars(thing)[_GIVEN]
     bound = inspect.signature(thing.__init__).bind(*args, **kwargs)  # type: ignore[misc]
     bound.apply_defaults()
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in bound.arguments.items():
         kind = bound.signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_KEYWORD:
             found |= value
         elif kind is not inspect.Parameter.VAR_POSITIONAL or value:
             found[name] = value
-    return _plain(found)
+    return plain(found)
 
 
 def describe(thing: object) -> Spec:
@@ -57,6 +58,11 @@ def import_path(thing: Any) -> str:
     return f"{module}.{named.__qualname__}"
 
 
+def same_name(path: str, other: str) -> bool:
+    """A script's class is `__main__.Name` while it trains, and `script.Name` when imported."""
+    return re.split("[.:]", path)[-1] == re.split("[.:]", other)[-1]
+
+
 def class_paths(value: Any) -> Iterator[str]:
     """Every class that `value` names, at any depth."""
     if isinstance(value, dict) and "class_path" in value:
@@ -66,13 +72,13 @@ def class_paths(value: Any) -> Iterator[str]:
             yield from class_paths(item)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, os.PathLike):

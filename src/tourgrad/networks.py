@@ -27,3 +27,14 @@ def evaluating(network: nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+
+
+def to_device(network: nn.Module, name: str | None = None) -> nn.Module:
+    """Move a network to the named device, by default a GPU if there is one."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name.startswith("mps"):
+        raise ValueError("Apple's GPUs have no float64: use the device cpu")
+    try:
+        return network.to(name)
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise ValueError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from error

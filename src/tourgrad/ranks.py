@@ -1,11 +1,22 @@
-"""Sums over the ranks of Lightning's process group, which are plain values without one."""
+"""The ranks of Lightning's process group. Without one, a process is the only rank."""
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
 
 def world_size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def share_buffers(network: nn.Module) -> None:
+    """Give all ranks rank 0's batch-norm statistics, so that they evaluate one network."""
+    if world_size() > 1:
+        for buffer in network.buffers():
+            distributed.broadcast(buffer, 0)
 
 
 def sum_over_ranks(value: Tensor) -> Tensor:

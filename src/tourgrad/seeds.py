@@ -9,6 +9,9 @@ class Stream(enum.IntEnum):
     INSTANCES = 1
     NOISE = 2
     HELD_OUT = 3
+    EVALUATION = 4
+    DROPOUT = 5
+    PROBES = 6
 
 
 def derive(seed: int, stream: Stream, *counters: int) -> int:

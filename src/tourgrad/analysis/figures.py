@@ -30,6 +30,7 @@ def draw_curves(summary: Summary) -> Figure:
     ks = sorted({runs[0].k for runs in summary.arms.values()}, key=lambda k: k or math.inf)
     figure = Figure(figsize=(12, 0.6 + 2.8 * len(ks)), layout="constrained")
     grid = figure.subplots(len(ks), len(AXES), sharex="col", sharey=True, squeeze=False)
+    lines = {}
     for index, (arm, runs) in enumerate(sorted(summary.arms.items())):
         colour = _colour(index)
         for column, axis in zip(grid.T, AXES, strict=True):
@@ -37,13 +38,17 @@ def draw_curves(summary: Summary) -> Figure:
             mean, own = _smoothed_mean(curves), column[ks.index(runs[0].k)]
             for curve in curves:
                 own.plot(*curve, color=colour, alpha=0.25, linewidth=0.8)
-            own.plot(*mean, color=colour, label=arm, marker="o", markevery=[-1], ms=3)
+            (lines[arm],) = own.plot(*mean, color=colour, marker="o", markevery=[-1], ms=3)
             for other in set(column) - {own}:
                 other.plot(*mean, ":", color=colour, alpha=0.7, linewidth=1, zorder=1)
     for k, row in zip(ks, grid, strict=True):
         name = "validation gap, %" if summary.measure == GAP else "validation cost"
         row[0].set_ylabel(f"k = {k or 'all cities'}\n{name}")
-        row[0].legend(fontsize=8)
+        names = [arm for arm in lines if summary.arms[arm][0].k == k]
+        # Given to the legend itself, a name would be hidden for a leading _, or read as a formula.
+        legend = row[0].legend([lines[arm] for arm in names], ["name"] * len(names), fontsize=8)
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            text.set(text=name, parse_math=False)
         for axes in row:
             axes.grid(alpha=0.2, which="both")
     if summary.measure == GAP:

@@ -2,25 +2,28 @@
 
 import copy
 import functools
-import itertools
+import logging
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from tourgrad.estimators import Estimator, ExponentialBaseline, GreedyRollout, MultiStart, Objective
+from tourgrad.batches import select, tensors_in
+from tourgrad.estimators import Estimator, Objective
+from tourgrad.functional.noise import seed_generator
+from tourgrad.networks import evaluating, trained_weights, weight_of
 from tourgrad.output import track
-from tourgrad.policies import Policy
-from tourgrad.problems.tsp.instances import Batch, random_instances
 
-MAX_ENUMERATED_CITIES = 7
+_log = logging.getLogger(__name__)
 
+MAX_ENUMERATED = 5040  # sequences of an instance
+
+_MAX_ENUMERATED_LENGTH = 32
 _BLOCKS = 10
 _TIMED_ROUNDS = 15
-_WARM_UP_STEPS = {False: 10, True: 200}  # without and with a network to train
 
 
 @dataclass
@@ -38,60 +41,82 @@ class Measurement:
     squared_bias_error: float | None = None
 
 
-def gradient_sample(estimator: Estimator, policy: Policy, objective: Objective) -> Tensor:
+def gradient_sample(estimator: Estimator, policy: nn.Module, objective: Objective) -> Tensor:
     """One estimate of the policy's gradient, as a vector. No `.grad` changes."""
-    loss, _ = estimator.estimate(policy(objective.batch.planar), objective)
+    loss, _ = estimator.estimate(objective.task.apply(policy, objective.batch), objective)
     return _gradient(loss, policy)
 
 
-def _gradient(loss: Tensor, policy: Policy) -> Tensor:
-    trained = [param for param in policy.parameters() if param.requires_grad]
-    return torch.cat(
-        [g.flatten() for g in torch.autograd.grad(loss, trained, materialize_grads=True)]
+def _gradient(loss: Tensor, policy: nn.Module) -> Tensor:
+    gradients = torch.autograd.grad(loss, trained_weights(policy), materialize_grads=True)
+    return torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def exact_gradient(
+    estimator: Estimator, policy: nn.Module, objective: Objective, most: int
+) -> Tensor:
+    """The gradient of what the estimator minimises, from all of at `most` so many sequences."""
+    losses = (
+        estimator.exact_loss(one.task.apply(policy, one.batch), one, most)
+        for one in _each_instance(objective)
     )
+    return torch.stack([_gradient(loss, policy) for loss in losses]).mean(0)
 
 
-def exact_gradient(policy: Policy, objective: Objective, every_start: bool = False) -> Tensor:
-    """The gradient of the objective, or of its mean over forced first cities, by enumeration."""
-    batch, cities = objective.batch, objective.batch.num_cities
-    tours = torch.tensor([list(itertools.permutations(range(cities)))], device=batch.coords.device)
-    gradients = []
-    for row in range(len(batch.coords)):
-        instance = batch.select(slice(row, row + 1))
-        distribution = policy(instance.planar)
-        if every_start:
-            distribution = distribution.starting_at(tours[..., 0])
-        log_prob = distribution.log_prob(tours)
-        shaped = objective.cost(instance, tours) + objective.alpha * log_prob.nan_to_num(neginf=0)
-        gradients.append(_gradient((log_prob.exp() * shaped).sum(), policy))
-    return torch.stack(gradients).mean(0) / (cities if every_start else 1)
+def count_sequences(policy: nn.Module, objective: Objective) -> int | None:
+    """The most sequences that an instance has, if they are few enough to enumerate."""
+    most = 0
+    with evaluating(policy):
+        for one in _each_instance(objective):
+            distribution = one.task.apply(policy, one.batch)
+            if distribution.length > _MAX_ENUMERATED_LENGTH:
+                return None
+            found = distribution.beam_search(MAX_ENUMERATED + 1).log_prob.isfinite().sum()
+            if (most := max(most, int(found))) > MAX_ENUMERATED:
+                return None
+    return most
+
+
+def _each_instance(objective: Objective) -> Iterator[Objective]:
+    rows = range(len(tensors_in(objective.batch)[0]))
+    return (replace(objective, batch=select(objective.batch, slice(i, i + 1))) for i in rows)
 
 
 def measure(
     arms: Sequence[tuple[str, Estimator]],
-    policy: Policy,
+    policy: nn.Module,
     objective: Objective,
+    others: Callable[[], Iterator[Objective]],
     repeats: int,
     seed: int = 0,
 ) -> list[Measurement]:
-    """Draw each named estimator's gradient at least `repeats` times, with frozen normalisation."""
-    samplers, statistics = [], []
-    for _, estimator in track(arms, "Measuring"):
-        torch.manual_seed(seed)
+    """Draw each named estimator's gradient at least `repeats` times, with frozen normalisation.
+
+    Baselines warm up on `others`. An estimator that cannot serve this policy or cost is left out.
+    """
+    most, found, samplers, refusals = count_sequences(policy, objective), [], [], []
+    for name, estimator in track(arms, "Measuring"):
+        seed_generator(torch.device("cpu"), seed)
+        seed_generator(weight_of(policy).device, seed)
         own = copy.deepcopy(policy).eval()
-        _warm_up(estimator, own, objective)
-        samplers.append(functools.partial(gradient_sample, estimator, own, objective))
-        variance, means = _variance_and_block_means(samplers[-1], repeats)
-        bias: tuple[float, ...] = ()
-        if objective.batch.num_cities <= MAX_ENUMERATED_CITIES:
-            exact = exact_gradient(own, objective, isinstance(estimator, MultiStart))
-            bias = _bias(means, exact.cpu().double())
-        statistics.append((variance, bias))
+        sampler = functools.partial(gradient_sample, estimator, own, objective)
+        try:
+            estimator.bind(own, objective.task)
+            estimator.warm_up(own, others())
+            variance, means = _variance_and_block_means(sampler, repeats)
+        except ValueError as error:
+            refusals.append(f"{name} is left out: {error}")
+            continue
+        exact = exact_gradient(estimator, own, objective, most).cpu().double() if most else None
+        found.append((name, estimator.k, variance, () if exact is None else _bias(means, exact)))
+        samplers.append(sampler)
+    if not samplers:
+        raise ValueError(next(iter(refusals), "none of these estimators takes such a k"))
+    for refusal in dict.fromkeys(refusals):
+        _log.info(refusal)
     return [
-        Measurement(name, estimator.k, variance, seconds, variance * seconds, *bias)
-        for (name, estimator), (variance, bias), seconds in zip(
-            arms, statistics, _median_seconds(samplers), strict=True
-        )
+        Measurement(name, k, variance, seconds, variance * seconds, *bias)
+        for (name, k, variance, bias), seconds in zip(found, _median_seconds(samplers), strict=True)
     ]
 
 
@@ -130,23 +155,3 @@ def _bias(means: Tensor, exact: Tensor) -> tuple[float, float, float, float]:
         float(left_out.mean()),
         float(left_out.std(correction=0) * math.sqrt(_BLOCKS - 1)),
     )
-
-
-def _warm_up(estimator: Estimator, policy: Policy, objective: Objective) -> None:
-    """Bring a baseline to the state that training would keep it in, on other instances."""
-    network = estimator.attach(policy)
-    coords = objective.batch.coords
-    if isinstance(estimator, GreedyRollout):
-        estimator.challenges = 1  # the frozen copy is the policy itself
-    elif isinstance(estimator, ExponentialBaseline):
-        optimizer = network and torch.optim.Adam(network.to(coords.device).parameters(), 1e-3)
-        for step in range(_WARM_UP_STEPS[network is not None]):
-            others = random_instances(1, step * len(coords), len(coords), coords.shape[1])
-            other = Objective(Batch(others.to(coords)), objective.cost, objective.alpha)
-            with torch.no_grad():
-                distribution = policy(other.batch.coords)
-            loss, _ = estimator.estimate(distribution, other)
-            if optimizer:
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()

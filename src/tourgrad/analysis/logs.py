@@ -1,12 +1,14 @@
 """A study's learning curves, read back from its runs' configs and event files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import yaml
 from numpy.typing import NDArray
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tourgrad.runs.directory import RunDirectory
+from tourgrad.runs.settings import Config
 
 GAP, COST = "val/gap_percent", "val/cost"
 AXES = ("steps", "instances", "seconds")
@@ -20,16 +22,13 @@ class Run:
     k: int | None
     finished: bool
     curves: dict[str, NDArray[np.float64]]  # each of AXES, COST and perhaps GAP, by validation
+    config: Config = field(default_factory=dict)
 
 
-def read_study(directory: Path) -> list[Run]:
-    runs = [read_run(config.parent) for config in sorted(directory.glob("*/*/config.yaml"))]
-    return [run for run in runs if run is not None]
-
-
-def read_run(directory: Path) -> Run | None:
+def read_run(directory: Path, arm: str = "") -> Run | None:
     """The run in `directory`, if it has been validated yet."""
-    config = yaml.safe_load((directory / "config.yaml").read_text())
+    if not (config := RunDirectory(directory).read_config()):
+        return None
     events = EventAccumulator(str(directory), size_guidance={"scalars": 0}).Reload()
     scalars = {
         tag: {event.step: event.value for event in events.Scalars(tag)}
@@ -45,10 +44,11 @@ def read_run(directory: Path) -> Run | None:
         if tag in scalars
     }
     return Run(
-        arm=directory.parent.name,
+        arm=arm,
         seed=config["seed_everything"],
         estimator=config["estimator"]["class_path"].rpartition(".")[2],
         k=config["estimator"].get("init_args", {}).get("k"),
         finished=scalars["progress/fraction"][steps[-1]] == 1,
         curves=curves | {"steps": np.array(steps, dtype=np.float64)},
+        config=config,
     )

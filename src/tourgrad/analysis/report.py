@@ -1,42 +1,41 @@
 """A study's report: a terminal table, summary.csv, summary.md and curves.png."""
 
+import contextlib
 import csv
 import io
 import re
 from pathlib import Path
 
-import filelock
-import yaml
-
 from tourgrad.analysis.figures import draw_curves
-from tourgrad.analysis.logs import AXES, GAP, read_study
+from tourgrad.analysis.logs import AXES, GAP
+from tourgrad.analysis.plan import Plan
 from tourgrad.analysis.summary import Summary
 from tourgrad.output import print_table, save_figure, spreadsheet_text, write_atomically
+from tourgrad.runs.lock import lock
 
-_SETTINGS = "report.yaml"
 _CAPTION = "Light curves are seeds, dark ones their smoothed mean, dotted ones other rows' means."
 
 
-def last_target(directory: Path) -> float | None:
-    """The target gap of the last report in `directory`, if it had one."""
-    path = directory / _SETTINGS
-    return yaml.safe_load(path.read_bytes())["target_gap"] if path.exists() else None
-
-
-def report(directory: Path, target: float | None = None) -> None:
-    """Write the report of the runs in `directory`, from their logs alone."""
+def report(directory: Path, plan: Plan) -> list[str]:
+    """Write the report of the plan's runs, from their logs alone. Returns the outdated ones."""
     if not directory.is_dir():
         raise ValueError("there is no such directory")
     # Tasks of a SLURM array take turns, so that the last report has seen every run.
-    with filelock.FileLock(directory / ".lock"):
-        summary = Summary(read_study(directory), target)
-        write_atomically(directory / _SETTINGS, yaml.safe_dump({"target_gap": target}).encode())
+    with contextlib.ExitStack() as turn:
+        turn.callback(lock(directory, wait=True).release)
+        runs, outdated = plan.runs(directory)
+        if outdated and not runs:
+            raise ValueError(f"no run has the study's settings: {outdated[0]}")
+        summary = Summary(runs, plan.target_gap)
+        notes = _notes(summary) + [f"Left out: {note}." for note in outdated]
+        plan.write(directory)
         write_atomically(directory / "summary.csv", _csv(summary).encode())
-        write_atomically(directory / "summary.md", _markdown(summary).encode())
+        write_atomically(directory / "summary.md", _markdown(summary, notes).encode())
         save_figure(draw_curves(summary), directory / "curves.png")
     print_table(*_table(summary))
-    print("\n".join(_notes(summary)))
+    print("\n".join(notes))
     print(f"The report is in {directory}: summary.md, summary.csv and curves.png")
+    return outdated
 
 
 def _plus_minus(mean: float | None, error: float | None) -> str:
@@ -85,10 +84,10 @@ def _csv(summary: Summary) -> str:
     return text.getvalue()
 
 
-def _markdown(summary: Summary) -> str:
+def _markdown(summary: Summary, notes: list[str]) -> str:
     pairs = [[a, b, _plus_minus(mean, error)] for a, b, mean, error in summary.pairs()]
     parts = ["# Estimator comparison", _markdown_table(*_table(summary))]
-    parts += [_escape(" ".join(_notes(summary))), "![Learning curves](curves.png)", _CAPTION]
+    parts += [_escape(" ".join(notes)), "![Learning curves](curves.png)", _CAPTION]
     if pairs:
         parts += ["## Paired differences", _markdown_table(["arm", "minus", "difference"], pairs)]
     return "\n\n".join(parts) + "\n"
@@ -100,4 +99,4 @@ def _markdown_table(header: list[str], cells: list[list[str]]) -> str:
 
 
 def _escape(text: str) -> str:
-    return re.sub(r"([\\`*_|<>\[\]$])", r"\\\1", text)
+    return re.sub(r"([\\`*_|<>\[\]$&~])", r"\\\1", " ".join(text.splitlines()))

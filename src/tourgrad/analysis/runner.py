@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tourgrad.runs.signals import SIGNALS, Preempted
+from tourgrad.runs.signals import SIGNALS, STUDY_PID, Preempted
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +38,10 @@ def own_share(jobs: list[Job]) -> list[Job]:
 
 
 def run_jobs(jobs: list[Job], at_once: int | None, devices_each: int) -> list[str]:
-    """Run all jobs, and return what went wrong. A signal stops and saves those under way."""
+    """Run all jobs, and return what went wrong.
+
+    A signal, or this process's death, stops and saves those under way.
+    """
     slots: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
     for slot in _slots(at_once, devices_each, len(jobs)):
         slots.put(slot)
@@ -59,7 +62,7 @@ def run_jobs(jobs: list[Job], at_once: int | None, devices_each: int) -> list[st
         with log.open("ab") as output:
             process = subprocess.Popen(
                 [*command, f"--run_dir={job.directory}"],
-                env=os.environ | slot,
+                env=os.environ | slot | {STUDY_PID: str(os.getpid())},
                 stdout=output,
                 stderr=output,
             )

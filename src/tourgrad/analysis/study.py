@@ -11,6 +11,7 @@ import yaml
 DEFAULT_STUDY = Path(__file__).with_name("default_study.yaml")
 
 _BUDGETS = ("tours", "instances", "seconds")
+_LENGTH = {"trainer.max_steps", "trainer.max_epochs", "trainer.max_time"}
 _RESERVED = ("run_dir", "ckpt_path", "seed_everything")
 
 
@@ -26,7 +27,8 @@ class Study:
     target_gap: float | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "Study":
+    def read(cls, path: Path, base: Path | None = None) -> "Study":
+        """A `base` takes the place of the file's."""
         try:
             content = yaml.load(path.read_bytes(), _UniqueKeyLoader)
             if not isinstance(content, dict) or not {"arms", "budget"} <= content.keys():
@@ -36,8 +38,8 @@ class Study:
             study = cls(**content)
         except (yaml.YAMLError, ValueError) as error:
             raise ValueError(f"{path}: {error}") from error
-        if study.base is not None:
-            study.base = str(path.parent / study.base)
+        if base or study.base is not None:
+            study.base = str(base or path.parent / str(study.base))
             if not Path(study.base).is_file():
                 raise ValueError(f"{path}: its base, {study.base}, does not exist")
         return study
@@ -56,6 +58,10 @@ class Study:
         amounts = list(self.budget.items()) if isinstance(self.budget, dict) else []
         if len(amounts) != 1 or amounts[0][0] not in _BUDGETS or not _is_positive(amounts[0][1]):
             raise ValueError(f"budget must give a positive number for one of {', '.join(_BUDGETS)}")
+        decided = _LENGTH if amounts[0][0] == "seconds" else {"data.batch_size"}
+        for name, settings in self.arms.items():
+            if clash := decided & settings.keys():
+                raise ValueError(f"{name}: the budget decides {clash.pop()}, so leave it out")
         if self.target_gap is not None and not _is_positive(self.target_gap):
             raise ValueError("target_gap must be a positive number, in percent")
 
@@ -76,8 +82,12 @@ class Study:
         return [f"--data.batch_size={int(amount // unit)}"]
 
 
-def folder_name(arm: object) -> str:
-    return re.sub(r"[^\w =.,+()-]+", "_", str(arm)).strip(". ") or "_"
+def run_path(arm: str, seed: int) -> Path:
+    return Path(folder_name(arm), f"seed {seed}")
+
+
+def folder_name(arm: str) -> str:
+    return re.sub(r"[^\w =.,+()-]+", "_", arm).strip(". ") or "_"
 
 
 def _is_positive(value: object) -> bool:
@@ -85,16 +95,16 @@ def _is_positive(value: object) -> bool:
 
 
 def _options(settings: dict[str, Any]) -> list[str]:
-    # A class must come before its arguments, since choosing it drops earlier ones.
-    ordered = sorted(settings.items(), key=lambda item: str(item[0]).count("."))
-    return [f"--{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in ordered]
+    return [f"--{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items()]
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
-    """Plain YAML would silently drop the first of two arms of one name."""
+    """Plain YAML would drop the first of two arms of one name, and rename `0.10` or `no`."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise ValueError(f"the key {repeated[0]!r} is repeated")
+        for key, _ in node.value:
+            key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)

@@ -3,11 +3,12 @@
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 
 from tourgrad.analysis.gradients import gradient_sample
 from tourgrad.networks import evaluating
 from tourgrad.ranks import mean_over_ranks
+from tourgrad.training.module import policy_module
 from tourgrad.training.monitor import log_scalars
 
 
@@ -26,10 +27,14 @@ class GradientVariance(Callback):
             raise ValueError("GradientVariance needs every_n_steps >= 1 and repeats >= 2")
         self.every_n_steps, self.repeats = every_n_steps, repeats
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, *_: Any) -> None:
-        if pl_module.progress.batches % (self.every_n_steps * trainer.accumulate_grad_batches):
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any
+    ) -> None:
+        module = policy_module(pl_module)
+        if module.progress.batches % (self.every_n_steps * trainer.accumulate_grad_batches):
             return
-        estimator, policy = pl_module.estimator, pl_module.policy
+        estimator, policy = module.estimator, module.policy
+        assert estimator is not None
         state, gradients = estimator.state_dict(), []
         with evaluating(policy), torch.enable_grad():
             for _repeat in range(self.repeats):

@@ -5,10 +5,12 @@ import importlib
 import io
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 
 from tourgrad import __version__
+from tourgrad.cpu import keep_freed_memory
 
 _COMMANDS = {
     "fit": ("training", "train a policy, or go on with the run in --run_dir"),
@@ -21,6 +23,15 @@ _COMMANDS = {
     "optima": ("optima", "prove the optima of a standard set with HiGHS"),
 }
 _INTERRUPTED = 130
+_OUT_OF_MEMORY = (
+    r"DefaultCPUAllocator|(CUDA|HIP)( error:)? out of memory|std::bad_alloc|_ALLOC_FAILED"
+)
+_TO_LOWER = {
+    "fit": "--data.batch_size (--trainer.accumulate_grad_batches keeps the global batch), "
+    "--estimator.k or the number of cities",
+    "solve": "--width or --symmetries",
+    "gradients": "--batch_size, --k or --num_cities",
+}
 
 
 def main() -> None:
@@ -41,6 +52,7 @@ def main() -> None:
     logger = logging.getLogger("tourgrad")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
+    keep_freed_memory()
     try:
         run = importlib.import_module(f"{__name__}.{module}").run
         sys.path.append(str(Path.cwd()))  # for users' own estimators, policies and costs
@@ -50,13 +62,17 @@ def main() -> None:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except (ValueError, OSError) as error:
-        if os.environ.get("TOURGRAD_TRACEBACK"):
+    except Exception as error:
+        cause = _explain(error, command)
+        if cause is None or os.environ.get("TOURGRAD_TRACEBACK"):
             raise
-        sys.exit(f"tourgrad {command}: error: {_explain(error)}")
+        sys.exit(f"tourgrad {command}: error: {cause}")
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception, command: str) -> str | None:
+    """One line for what a user can mend, and None for a fault in code, which needs a traceback."""
+    if isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, str(error)):
+        return f"out of memory: lower {_TO_LOWER.get(command, 'the number of instances')}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error)
+    return str(error) if isinstance(error, ValueError | OSError | ModuleNotFoundError) else None

@@ -1,10 +1,12 @@
 """`tourgrad compare`."""
 
 import logging
+import os
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from tourgrad.analysis.study import DEFAULT_STUDY, Study, folder_name
+from tourgrad.analysis.study import DEFAULT_STUDY, Study, run_path
 
 _log = logging.getLogger(__name__)
 
@@ -12,6 +14,7 @@ _log = logging.getLogger(__name__)
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("--config", type=Path, help="the study; default: a small one, of a few minutes")
+    add("--base", type=Path, help="a config of fit for all arms, in place of the study's base")
     add("--out", type=Path, help="the study's directory; default: lightning_logs/compare/NAME")
     add("--jobs", type=int, help="fits at once; default: one for each GPU, or else for each core")
     add("--report", action="store_true", help="train nothing: rebuild the report from the logs")
@@ -22,49 +25,79 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     if options.target_gap is not None and not options.target_gap > 0:
         raise ValueError(f"--target_gap must be a positive percentage, not {options.target_gap}")
     source = options.config or DEFAULT_STUDY
-    out = options.out or Path("lightning_logs", "compare", source.stem)
-    study = Study.read(source) if options.config or not options.report else None
-    failures = [] if options.report or study is None else _train(study, out, options.jobs)
+    name = (
+        options.base.absolute().parent.name if options.base and not options.config else source.stem
+    )
+    out = options.out or Path("lightning_logs", "compare", name)
+    study = Study.read(source, options.base) if options.config or not options.report else None
 
-    from tourgrad.analysis.report import last_target, report
+    from tourgrad.analysis.plan import Plan
+    from tourgrad.analysis.report import report
 
+    fits, failures = _prepare(study) if study else ({}, [])
+    plan = study and Plan(
+        {arm: fit.settings for arm, fit in fits.items()}, study.seeds, study.target_gap
+    )
+    if plan and fits and not options.report:
+        out.mkdir(parents=True, exist_ok=True)
+        plan.write(out)  # now, so that the report of a study that is cut short is of this version
+        failures += _train(fits, plan.seeds, out, options.jobs)
     try:
-        report(out, options.target_gap or (study.target_gap if study else last_target(out)))
+        plan = plan or Plan.read(out)
+        plan.target_gap = options.target_gap or plan.target_gap
+        outdated = report(out, plan)
+        # In an array, another task may not yet have brought them up to date.
+        failures += [] if options.report or "SLURM_ARRAY_TASK_ID" in os.environ else outdated
     except ValueError as error:
         failures.append(f"{out}: {error}")
     if failures:
         raise ValueError("\n  ".join(["the study is incomplete.", *failures]))
 
 
-def _train(study: Study, out: Path, at_once: int | None) -> list[str]:
-    from tourgrad.analysis.runner import Job, own_share, run_jobs
+class _Fit(NamedTuple):
+    """An arm, less its seed."""
+
+    arguments: list[str]
+    settings: dict[str, Any]
+    devices: int
+
+
+def _prepare(study: Study) -> tuple[dict[str, _Fit], list[str]]:
+    """The arms that can be trained, and why the others cannot."""
     from tourgrad.cli.lightning import TrainingCLI
-    from tourgrad.cli.training import quieten
+    from tourgrad.cli.processes import quieten
 
     quieten()
-    arms, failures, devices = {}, [], 1
+    fits, failures = {}, []
     for arm in study.arms:
         try:
-            cli = TrainingCLI("fit", study.arguments(arm))
+            cli = TrainingCLI("fit", arguments := study.arguments(arm))
+            devices, world_size = cli.devices()
             k = cli.config_init.estimator.k or cli.datamodule.largest_size
-            batches = cli.trainer.world_size * cli.config.trainer.accumulate_grad_batches
-            arms[arm] = study.arguments(arm) + study.budget_arguments(k, batches)
-            devices = max(devices, cli.trainer.num_devices)
+            batches = world_size * cli.config.trainer.accumulate_grad_batches
+            arguments += study.budget_arguments(k, batches)
+            fits[arm] = _Fit(arguments, TrainingCLI("fit", arguments).settings(), devices)
         except ValueError as error:
             failures.append(f"{arm}: {error}")
             _log.info(f"{arm}: skipped, {error}")
+    return fits, failures
+
+
+def _train(fits: dict[str, _Fit], seeds: list[int], out: Path, at_once: int | None) -> list[str]:
+    from tourgrad.analysis.runner import Job, own_share, run_jobs
+
     jobs = [
         Job(
             f"{arm}, seed {seed}",
-            out / folder_name(arm) / f"seed {seed}",
-            [*arguments, f"--seed_everything={seed}"],
+            out / run_path(arm, seed),
+            [*fit.arguments, f"--seed_everything={seed}"],
         )
-        for seed in study.seeds
-        for arm, arguments in arms.items()
+        for seed in seeds
+        for arm, fit in fits.items()
     ]
     jobs = own_share(jobs)
-    if not jobs and not failures:
+    if not jobs:
         _log.info("The array has more tasks than the study has fits: this one has none.")
         raise SystemExit
     _log.info(f"Running {len(jobs)} fits. Watch them with: tensorboard --logdir {out}")
-    return failures + run_jobs(jobs, at_once, devices)
+    return run_jobs(jobs, at_once, max(fit.devices for fit in fits.values()))

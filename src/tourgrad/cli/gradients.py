@@ -1,10 +1,10 @@
 """`tourgrad gradients`."""
 
 import dataclasses
+import itertools
 import json
 import pkgutil
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,9 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     source.add_argument("--checkpoint", type=Path, help="a trained policy's file, or pretrained")
     source.add_argument("--policy", choices=["CompactPolicy", "AttentionModel"], help="a fresh one")
     add(
+        "--config", type=Path, help="as for fit; a run's config.yaml also names its best checkpoint"
+    )
+    add(
         "--estimators",
         nargs="+",
         default=_ESTIMATORS,
@@ -39,7 +42,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
         help="default: all",
     )
     add("--k", nargs="+", type=int, default=[2, 4, 8], help="default: 2 4 8")
-    add("--num_cities", type=int, default=20, help="default: 20; up to 7 also gives the bias")
+    add("--num_cities", type=int, help="default: 20, or the config's; up to 7 also gives the bias")
     add("--batch_size", type=int, default=16, help="instances in a gradient; default: 16")
     add(
         "--repeats",
@@ -47,13 +50,14 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
         default=50,
         help="gradients a figure, rounded up to tens; default: 50",
     )
-    add("--cost", default="tour_length", help="as --model.cost of fit")
+    add("--cost", help="as --model.cost of fit; default: the checkpoint's, or tour_length")
+    add("--device", help="default: cuda if there is a GPU, else cpu")
     add("--seed", type=int, default=0)
     add("--json", action="store_true", help="print JSON, not a table")
     add("--plot", type=Path, help="draw the figures to a .png, .svg or .pdf file")
     options = parser.parse_args(arguments)
     if (
-        options.num_cities < 4
+        (options.num_cities is not None and options.num_cities < 4)
         or options.batch_size < 2
         or options.repeats < 10
         or min(options.k) < 1
@@ -79,38 +83,52 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
 
 def _measure(options: Namespace) -> list[Any]:
     import torch
+    from pytorch_lightning.utilities import move_data_to_device
 
-    import tourgrad
     from tourgrad.analysis.gradients import measure
-    from tourgrad.cpu import keep_freed_memory
+    from tourgrad.cli.lightning import TrainingCLI
+    from tourgrad.cli.processes import quieten
     from tourgrad.estimators import Objective
-    from tourgrad.policies.saving import PRETRAINED
-    from tourgrad.problems.tsp.costs import Cost
-    from tourgrad.problems.tsp.instances import Batch, standard_set
+    from tourgrad.networks import to_device, weight_of
 
-    keep_freed_memory()
-    torch.manual_seed(options.seed)
-    arms = [arm for name in options.estimators for arm in _build(name, options)]
-    if not arms:
-        raise ValueError(f"none of these estimators takes k = {options.k} with this cost and size")
-    if options.checkpoint:
-        named = str(options.checkpoint) == "pretrained"
-        policy = tourgrad.load_policy(PRETRAINED if named else options.checkpoint)
-    else:
-        policy = getattr(tourgrad, options.policy or "CompactPolicy")()
-        with torch.no_grad():
-            for _ in range(50):  # settles the statistics of batch normalisation
-                policy(torch.rand(8, options.num_cities, 2))
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    coords = standard_set("val", options.num_cities, options.batch_size).float().to(device)
-    objective = Objective(Batch(coords), Cost(options.cost))
-    return measure(arms, policy.to(device), objective, options.repeats, options.seed)
+    quieten()
+    arms = [(name, arm) for name in options.estimators for arm in _build(name, options.k)]
+    cli = TrainingCLI("gradients", _fit_arguments(options))
+    problem, data = cli.model.problem, cli.datamodule
+    policy = to_device(cli.model.policy, options.device)
+    problem.check_policy(policy)
+
+    def objective(batch: Any) -> Objective:
+        return Objective(move_data_to_device(batch, weight_of(policy).device), problem)
+
+    def others() -> Any:
+        size = options.batch_size
+        return (objective(data.draw(1, i, i * size, size)) for i in itertools.count())
+
+    if not cli.start.path:
+        with torch.no_grad():  # settles the statistics of batch normalisation
+            for other in itertools.islice(others(), 50):
+                problem.apply(policy, other.batch)
+    fixed = objective(data.first_validation_batch(options.batch_size))
+    return measure(arms, policy, fixed, others, options.repeats, options.seed)
 
 
-def _build(name: str, options: Namespace) -> Iterator[tuple[str, Any]]:
+def _fit_arguments(options: Namespace) -> list[str]:
+    """The same settings, as `fit` takes them."""
+    settings = {
+        "config": options.config,
+        "ckpt_path": options.checkpoint,
+        "model.policy": options.policy,
+        "model.cost": options.cost,
+        "data.num_cities": options.num_cities,
+        "seed_everything": options.seed,
+    }
+    return [f"--{key}={value}" for key, value in settings.items() if value is not None]
+
+
+def _build(name: str, ks: list[int]) -> list[Any]:
     """The named estimator for each k that it can take."""
     from tourgrad import estimators
-    from tourgrad.problems.tsp.costs import TOUR_LENGTH
 
     path, _, variant = name.partition(":")
     try:
@@ -122,15 +140,10 @@ def _build(name: str, options: Namespace) -> Iterator[tuple[str, Any]]:
         raise ValueError(f"{name!r} is not a subclass of tourgrad.Estimator")
     settings: dict[str, Any] = {"variant": variant} if variant else {}
     try:
-        probe = kind(k=2, **settings)
+        probe = kind(k=max(kind.min_k, 2), **settings)
     except TypeError as error:
         raise ValueError(f"cannot build {name!r}: {error}") from error
-    if isinstance(probe, estimators.StraightThrough) and options.cost != TOUR_LENGTH:
-        return
-    most = options.num_cities if isinstance(probe, estimators.MultiStart) else probe.max_k
-    for k in sorted(set(options.k)):
-        if probe.min_k <= k <= most:
-            yield name, kind(k=k, **settings)
+    return [kind(k=k, **settings) for k in sorted(set(ks)) if probe.min_k <= k <= probe.max_k]
 
 
 def _cells(m: Any) -> list[str]:

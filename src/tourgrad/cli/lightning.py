@@ -1,129 +1,206 @@
-"""The LightningCLI of `fit`, `validate` and `test`."""
+"""The LightningCLI that turns a command's settings into a module, its data and a Trainer."""
 
+import argparse
 import copy
-from pathlib import Path
+import re
+from types import MethodType
 from typing import Any
 
-import torch
 import yaml
-from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import ProgressBar
-from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, instantiate_class
 
-from tourgrad.cli import config as configs
-from tourgrad.estimators import Estimator
-from tourgrad.policies.saving import KEY, PRETRAINED, Checkpoint, read_checkpoint
-from tourgrad.runs.directory import RunDirectory
-from tourgrad.training.data import TSPDataModule
-from tourgrad.training.module import TSPModule
-from tourgrad.training.progress_bar import RunProgress
+from tourgrad.cli import layers, starts, trust
+from tourgrad.cli.options import add_options
+from tourgrad.cli.trainer import build_trainer
+from tourgrad.policies.saving import restore_policy
+from tourgrad.runs.settings import Config, Length, differences, saved_world_size
+from tourgrad.training.data import StreamDataModule
+from tourgrad.training.module import PolicyModule, default_recipe
+from tourgrad.training.tsp_data import DEFAULT_CITIES
 
 DEFAULT_STEPS = 2000
 
-_SOURCES = ["ckpt_path", "init_weights", "run_dir"]
+_RANDOM_INSTANCES = ("data.num_cities", "data.layout")
+_FILES = ("data.train_file", "data.val_file", "data.test_file")
+_OWN_OPTIMIZER = {
+    "optimizer": ("model.optimizer", "model.learning_rate", "model.schedule"),
+    "lr_scheduler": ("model.schedule",),
+}
+# What each command has no use for, though a run's config.yaml holds it.
+_UNUSED = {
+    "fit": (),
+    "validate": ("estimator", "optimizer", "lr_scheduler", "init_weights", "data.test_file"),
+    "test": ("estimator", "optimizer", "lr_scheduler", "init_weights", "data.val_file"),
+    "gradients": ("estimator", "optimizer", "lr_scheduler", "trainer.", "data.test_file"),
+    "solve": ("estimator", "optimizer", "lr_scheduler", "trainer.", "data."),
+}
 
 
 class TrainingCLI(LightningCLI):
     """Parses and checks the settings of a command, and builds its module and its data."""
 
+    model: PolicyModule
+    datamodule: StreamDataModule
+
     def __init__(self, command: str, arguments: list[str], description: str | None = None) -> None:
-        self.command, self._arguments = command, arguments
+        self.command = command
+        self._layers, self._flags, files = layers.from_arguments(arguments)
+        self.given = layers.values(layers.merge(self._layers))
+        with_data = command in ("validate", "test")
+        self._starts = (
+            starts.to_fit(self.given)
+            if command == "fit"
+            else [starts.to_evaluate(self.given, files, with_data)]
+        )
         super().__init__(
-            TSPModule,
-            TSPDataModule,
             save_config_callback=None,
             seed_everything_default=0,
-            trainer_defaults={"num_sanity_val_steps": 0, "enable_model_summary": False},
-            parser_class=configs.Parser,
-            parser_kwargs={"prog": f"tourgrad {command}", "description": description},
+            parser_kwargs={
+                "prog": f"tourgrad {command}",
+                "description": description,
+                "exit_on_error": False,
+                "allow_abbrev": False,
+            },
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
 
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_subclass_arguments(
-            Estimator, "estimator", default={"class_path": "WithoutReplacement"}
-        )
-        parser.set_defaults({"model.policy": {"class_path": "CompactPolicy"}})
-        for name, text in {
-            "run_dir": "The run to start or go on with, or whose best checkpoint to evaluate.",
-            "ckpt_path": "A checkpoint to resume or evaluate, or last, best or pretrained.",
-            "init_weights": "A checkpoint, or pretrained, whose policy a new run starts from.",
-        }.items():
-            parser.add_argument(f"--{name}", type=str | None, help=text)
-        parser.add_argument(
-            "--checkpoint_seconds", type=float, default=300, help="The longest time between saves."
-        )
+    def setup_parser(self, add_subcommands: bool, main_kwargs: Any, subparser_kwargs: Any) -> None:
+        """The options depend on the problem, which a checkpoint may name: see `_parse`."""
+        self._new_parser = lambda: self.init_parser(**main_kwargs)
+        self.parser = self._new_parser()
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        """A checkpoint's settings lie beneath those of config files and the command line."""
-        sources = configs.peek(self._arguments, _SOURCES)
-        self.config = configs.parse(parser, self._arguments, self._saved_settings(sources))
-        if sources != (in_config := {name: self.config[name] for name in _SOURCES}):
-            self.config = configs.parse(parser, self._arguments, self._saved_settings(in_config))
-        if self.config.model.cost == configs.UNNAMED_COST:
-            name = self.checkpoint[KEY]["config"]["model"]["cost"]
-            raise ValueError(f"the checkpoint names the cost {name}: allow it with --model.cost")
-        trainer = self.config.trainer
-        if trainer.max_steps == -1 and trainer.max_epochs is None and trainer.max_time is None:
-            saved = self.checkpoint[KEY]["config"].get("trainer") if self.config.ckpt_path else None
-            for key in ("max_steps", "max_epochs", "max_time"):
-                trainer[key] = (saved or {"max_steps": DEFAULT_STEPS}).get(key)
+        for start in self._starts:
+            self.start = start
+            self._parse()
+            if not (self.start.is_tentative and self.changes(world_size=None)):
+                return
 
-    def _saved_settings(self, sources: dict[str, Any]) -> dict[str, Any] | None:
-        name, init_weights, run_dir = (sources[key] for key in _SOURCES)
-        if name and init_weights:
-            raise ValueError("give --ckpt_path to resume a run or --init_weights for a new one")
-        name = name or init_weights or ("best" if run_dir and self.command != "fit" else None)
-        if name in ("last", "best") and not run_dir:
-            raise ValueError(f"the checkpoint {name!r} needs a --run_dir to be found in")
-        if not name:
-            self.source: Path | None = None
-            return None
-        run = RunDirectory(Path(run_dir or ""))
-        named = {"last": run.last, "best": run.best, "pretrained": PRETRAINED}
-        self.source = named.get(name, Path(name))
-        self.checkpoint: Checkpoint = read_checkpoint(self.source)
-        settings = configs.saved_settings(self.checkpoint)
-        if init_weights:
-            return {"model": {"policy": settings["model"]["policy"]}}
-        if self.command != "fit":
-            unused = {"train_file", "predict_file", "grow_from", "compute_optima"}
-            unused.add("val_file" if self.command == "test" else "test_file")
-            settings["data"] = {k: v for k, v in settings["data"].items() if k not in unused}
-        return settings
+    def _parse(self) -> None:
+        """A checkpoint's settings lie beneath those of config files and the command line."""
+        stack = [*self.start.layers(self.given), *self._layers]
+        problem = layers.values(layers.merge(stack)).get("problem")
+        if problem == "tourgrad.BlackBox":
+            raise ValueError("the checkpoint was trained on a bare cost: only Python can use it")
+        is_tsp = problem in (None, "tsp")
+        defaults = {
+            "estimator": "WithoutReplacement",
+            "model.policy": "CompactPolicy" if is_tsp else None,
+        }
+        stack.insert(0, [layers.Setting(key, value) for key, value in defaults.items()])
+        to_random = {} if self.command == "fit" else dict.fromkeys(_RANDOM_INSTANCES, _FILES)
+        merged = layers.merge(stack, _OWN_OPTIMIZER | to_random)
+        merged = [s for s in merged if not s.key.startswith(_UNUSED[self.command])]
+        trust.check_saved(merged)
+        _check_one_optimizer(layers.values(merged))
+        self.parser = self._new_parser()
+        self.add_default_arguments_to_parser(self.parser)
+        add_options(self.parser, is_tsp)
+        try:
+            self.config = self.parser.parse_args([s.option for s in merged] + self._flags)
+        except argparse.ArgumentError as error:
+            raise ValueError(_shorten(str(error))) from error
+        if self.command == "fit":
+            self._settle_defaults()
+        elif is_tsp:
+            self._leave_out_training_data()
+
+    def _settle_defaults(self) -> None:
+        """Write out the defaults that depend on other settings, so that a run keeps its own."""
+        config = self.config
+        model, trainer = config.model, config.trainer
+        for name, value in default_recipe(model.optimizer, bool(config.init_weights)).items():
+            model[name] = value if model[name] is None else model[name]
+        if trainer.max_steps == -1 and trainer.max_epochs is None and trainer.max_time is None:
+            trainer.max_steps = DEFAULT_STEPS
+        if "num_cities" in config.data and not config.data.train_file:
+            config.data.num_cities = config.data.num_cities or DEFAULT_CITIES
+        if config.seed_everything is True and self.start.resumes:
+            config.seed_everything = self.start.saved["seed_everything"]
+
+    def _leave_out_training_data(self) -> None:
+        data = self.config.data
+        data.grow_from = data.predict_file = None
+        data.compute_optima &= "data.compute_optima" in self.given
+        if data.val_file or data.test_file or (self.command == "test" and data.num_cities):
+            data.train_file = None
+        if not (data.train_file or data.val_file or data.test_file):
+            for name in ("columns", "optima"):
+                data[name] = data[name] if f"data.{name}" in self.given else None
 
     def instantiate_classes(self) -> None:
         try:
-            super().instantiate_classes()
+            self.config_init = self.parser.instantiate_classes(self.config)
         except ValueError as error:
-            raise ValueError(configs.shorten(str(error))) from error
+            raise ValueError(_shorten(str(error))) from error
+        self.model, self.datamodule = self.config_init.model, self.config_init.data
+        if self.start.path and not self.start.resumes:
+            restore_policy(self.start.checkpoint, self.model.policy)
+        if self.config.get("optimizer") or self.config.get("lr_scheduler"):
+            given = [self.config.get(key) for key in ("optimizer", "lr_scheduler")]
+            vars(self.model)["configure_optimizers"] = MethodType(_configuring(*given), self.model)
 
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        # Building one checks its settings and tells the world size. `fit` builds another.
-        unshared = {
-            key: copy.deepcopy(self.config_init.trainer[key]) for key in ("strategy", "plugins")
+    def build_trainer(self, own_callbacks: list[Callback], **changes: Any) -> Trainer:
+        return build_trainer({**self.config_init.trainer, **changes}, own_callbacks)
+
+    def devices(self) -> tuple[int, int]:
+        """The ranks of this node, and of all nodes. Asking also checks the Trainer's settings."""
+        unshared = {k: copy.deepcopy(self.config_init.trainer[k]) for k in ("strategy", "plugins")}
+        quiet = {
+            "logger": False,
+            "enable_checkpointing": False,
+            "callbacks": None,
+            "profiler": None,
         }
-        return self.build_trainer(
-            [], logger=False, enable_checkpointing=False, callbacks=None, **unshared
-        )
+        trainer = self.build_trainer([], **quiet, **unshared)
+        return trainer.num_devices, trainer.world_size
 
-    def build_trainer(self, own_callbacks: list[Any], **changes: Any) -> Trainer:
-        settings: dict[str, Any] = {**self.config_init.trainer, **changes}
-        given = settings["callbacks"] or []
-        callbacks = [*(given if isinstance(given, list) else [given]), *own_callbacks]
-        has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-        if settings["enable_progress_bar"] is not False and not has_bar:
-            callbacks.append(RunProgress())
-        settings["callbacks"] = callbacks
-        if settings["accelerator"] == "auto" and not torch.cuda.is_available():
-            settings["accelerator"] = "cpu"  # Apple's GPUs have no float64
-        return Trainer(**settings)
-
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Config:
         """The config that repeats this run, wherever it is kept."""
         settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
-        return {
-            key: value for key, value in settings.items() if key not in ("run_dir", "ckpt_path")
-        }
+        for option, replaced in _OWN_OPTIMIZER.items():
+            for key in replaced if settings.get(option) else ():
+                settings["model"].pop(key.removeprefix("model."), None)
+        unset = [key for key in ("problem", *_OWN_OPTIMIZER) if settings.get(key) in (None, "tsp")]
+        return {k: v for k, v in settings.items() if k not in ("run_dir", "ckpt_path", *unset)}
+
+    def changes(self, world_size: int | None) -> dict[str, tuple[Any, Any]]:
+        """How the settings differ from those of the run that is resumed, other than by growing."""
+        old, new, home = self.start.saved, self.settings(), self.start.home
+        written = home.read_world_size() if home else None
+        before = saved_world_size(self.start.checkpoint) or written or world_size or 1
+        given = [key for name in self.given for key in (name.rstrip("+"), f"{name}.class_path")]
+        changed = differences(old, new, given, (before, world_size or before))
+        if Length.of(old).exceeds(Length.of(new)):
+            changed["the length"] = (Length.of(old), Length.of(new))
+        return changed
+
+
+def _configuring(optimizer_spec: Any, scheduler_spec: Any) -> Any:
+    """A `configure_optimizers` as any LightningCLI's, but with our optimiser as the default."""
+
+    def configure_optimizers(module: PolicyModule) -> Any:
+        if optimizer_spec:
+            optimizer = instantiate_class(module.parameters(), optimizer_spec.as_dict())
+        else:
+            optimizer = module.default_optimizer()
+        scheduler = scheduler_spec and instantiate_class(optimizer, scheduler_spec.as_dict())
+        return LightningCLI.configure_optimizers(module, optimizer, scheduler)
+
+    return configure_optimizers
+
+
+def _check_one_optimizer(settings: dict[str, Any]) -> None:
+    for option, replaced in _OWN_OPTIMIZER.items():
+        for key in replaced:
+            if settings.get(option) and settings.get(key) is not None:
+                raise ValueError(f"--{option} replaces {key}: give only one, or use --{option}.*")
+
+
+def _shorten(message: str) -> str:
+    noise = r"Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>"
+    lines = (line.strip(" -") for line in message.splitlines() if not re.search(noise, line))
+    return " ".join(filter(None, lines))

@@ -1,24 +1,27 @@
 """`tourgrad fit`, `validate` and `test`."""
 
+import contextlib
 import logging
 import re
 import shlex
-import threading
-import warnings
 from argparse import ArgumentParser
-from pathlib import Path
-from typing import Any
 
+import torch
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from tourgrad.cli import layers, starts, trust
 from tourgrad.cli.lightning import TrainingCLI
-from tourgrad.cli.processes import follow_parent, is_global_zero
-from tourgrad.policies.saving import KEY, Checkpoint, load_policy, read_checkpoint
+from tourgrad.cli.processes import follow_parent, is_global_zero, quieten
+from tourgrad.cli.progress_bar import describe_results
+from tourgrad.cli.trainer import listed
+from tourgrad.policies.saving import KEY
 from tourgrad.runs.checkpointer import Checkpointer
-from tourgrad.runs.directory import Length, RunDirectory, slurm_job
+from tourgrad.runs.directory import RunDirectory
+from tourgrad.runs.settings import Config, KeepSettings, Length, saved_world_size
 from tourgrad.runs.signals import Preempted
-from tourgrad.training.progress_bar import describe_results
+from tourgrad.training.tsp_data import TSPDataModule
 
 _log = logging.getLogger(__name__)
 
@@ -28,10 +31,13 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     quieten()
     try:
         cli = TrainingCLI(parser.prog.split()[-1], arguments, parser.description)
-        if cli.command == "fit":
-            _fit(cli)
-        else:
+        torch.set_float32_matmul_precision(cli.config.matmul_precision)
+        if cli.command != "fit":
             _evaluate(cli)
+        elif cli.config.trainer.fast_dev_run:
+            _try_out(cli)
+        else:
+            _fit(cli)
     except Preempted:
         # Lightning kills rank 0 as soon as one of its children exits with a failure.
         if not launched_by_lightning:
@@ -44,91 +50,83 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
         raise ValueError("stopped because another rank has ended") from error
 
 
-def quieten() -> None:
-    """Leave out Lightning's banners, and what only rank 0 needs to say."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    if not is_global_zero():
-        logging.getLogger("tourgrad").setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of a torch class
-    warnings.filterwarnings("ignore", "The `srun` command is available")
-    warnings.filterwarnings("ignore", "The number of training batches")  # we log across epochs
-    threading.excepthook = _report_unless_os_error
-
-
-def _report_unless_os_error(failure: threading.ExceptHookArgs) -> None:
-    """TensorBoard's thread hands a full disk on to the main one, which reports it."""
-    if not isinstance(failure.exc_value, OSError):
-        threading.__excepthook__(failure)
-
-
 def _evaluate(cli: TrainingCLI) -> None:
-    if not cli.source:
+    if not cli.start.path:
         raise ValueError("give --ckpt_path FILE, --ckpt_path pretrained or --run_dir DIR")
-    load_policy(cli.source, cli.model.policy)
     trainer = cli.build_trainer([], logger=cli.config_init.trainer.logger or False)
-    getattr(trainer, cli.command)(cli.model, cli.datamodule)
+    getattr(trainer, cli.command)(cli.model, datamodule=cli.datamodule)
+
+
+def _try_out(cli: TrainingCLI) -> None:
+    trainer = cli.build_trainer([cli.config_init.estimator], logger=False)
+    trainer.fit(cli.model, datamodule=cli.datamodule)
+    _log.info("fast_dev_run went through. Nothing was saved.")
 
 
 def _fit(cli: TrainingCLI) -> None:
-    settings, world_size = cli.settings(), cli.trainer.world_size
-    directory = _directory(cli, settings)
-    resume_from = _resume_from(cli, directory)
-    checkpoint = read_checkpoint(resume_from) if resume_from else {}
-    directory.check_same_run(settings, world_size)
-    if checkpoint and not _has_more_to_do(checkpoint, settings):
+    start, settings, (_, world_size) = cli.start, cli.settings(), cli.devices()
+    if start.is_in_place:
+        _check_same_run(cli, world_size)
+    if start.resumes and not _has_more_to_do(start, settings):
         return
-    if is_global_zero():
-        directory.lock()
-        directory.record(settings, world_size)
-    if checkpoint:
-        _log.info(f"Resuming {resume_from} at step {checkpoint['global_step']}.")
-    elif cli.source:
-        load_policy(cli.source, cli.model.policy)
-    callbacks = [cli.config_init.estimator]
+    # The other ranks of a new run neither read nor write its directory.
+    root = starts.root(cli.given)
+    directory = start.directory or (
+        RunDirectory.new(root) if is_global_zero() else RunDirectory(root)
+    )
+    step = start.checkpoint["global_step"] if start.resumes else 0
+    callbacks: list[Callback] = [cli.config_init.estimator, KeepSettings(settings)]
     if cli.config.trainer.enable_checkpointing is not False:
         callbacks.append(Checkpointer(directory.checkpoints, cli.config.checkpoint_seconds))
-    loggers = _loggers(cli, directory, checkpoint.get("global_step", 0))
-    cli.trainer = cli.build_trainer(callbacks, logger=loggers, default_root_dir=directory.path)
-    try:
-        cli.trainer.fit(cli.model, cli.datamodule, ckpt_path=resume_from)
-    except Preempted:
-        _log.info(
-            f"Stopped and saved at step {cli.trainer.global_step}. To go on: tourgrad fit "
-            + shlex.join(["--config", str(directory.config_file), "--run_dir", str(directory.path)])
+    loggers = _loggers(cli, directory, step)
+    trainer = cli.build_trainer(callbacks, logger=loggers, default_root_dir=directory.path)
+    with contextlib.ExitStack() as claim:
+        if is_global_zero():
+            directory.claim(settings, world_size)
+            claim.callback(directory.release)
+            if start.resumes and start.home and not start.is_in_place:
+                directory.copy_curves(start.home)
+        if start.resumes:
+            _log.info(f"Resuming {start.path} at step {step}.")
+        try:
+            resumed = start.path if start.resumes else None
+            trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resumed)
+        except Preempted:
+            again = _command("fit", "--config", directory.config_file, "--run_dir", directory.path)
+            _log.info(f"Stopped and saved at step {trainer.global_step}. To go on: {again}")
+            raise
+    if trainer.is_global_zero:
+        _summarise(cli, trainer, directory)
+
+
+def _check_same_run(cli: TrainingCLI, world_size: int) -> None:
+    start = cli.start
+    assert start.directory
+    if changed := cli.changes(world_size):
+        lines = "".join(f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items())
+        raise ValueError(
+            f"{start.directory.path} holds a run with other settings than the command and its "
+            f"config.yaml give. Undo these changes, or choose another --run_dir:{lines}"
         )
-        raise
-    _summarise(cli, directory)
+    if isinstance(cli.datamodule, TSPDataModule):
+        cli.datamodule.check_same_files(start.checkpoint.get(TSPDataModule.__qualname__, {}))
+    before = saved_world_size(start.checkpoint) or start.directory.read_world_size() or world_size
+    if before != world_size:
+        old, new = (
+            before * start.saved["data"]["batch_size"],
+            world_size * cli.datamodule.batch_size,
+        )
+        _log.info(f"Devices: {before} -> {world_size}. Global batch: {old} -> {new}.")
 
 
-def _directory(cli: TrainingCLI, settings: dict[str, Any]) -> RunDirectory:
-    root = Path(cli.config.trainer.default_root_dir or "", "lightning_logs")
-    if cli.config.run_dir:
-        return RunDirectory(Path(cli.config.run_dir))
-    if job := slurm_job():
-        return RunDirectory.of_slurm_job(root, job, settings)
-    # The other ranks of a new run neither read nor write its directory.
-    return RunDirectory.new(root) if is_global_zero() else RunDirectory(root / "unused")
-
-
-def _resume_from(cli: TrainingCLI, directory: RunDirectory) -> Path | None:
-    """A run's own last checkpoint wins over one from elsewhere, which only started it."""
-    given = cli.source if cli.config.ckpt_path else None
-    if given and "progress" not in cli.checkpoint[KEY]:
-        raise ValueError(f"{given} holds a policy but no run to resume: use --init_weights")
-    is_own = given and directory.path.resolve() in given.resolve().parents
-    return directory.last if directory.last.exists() and not is_own else given
-
-
-def _has_more_to_do(checkpoint: Checkpoint, settings: dict[str, Any]) -> bool:
-    before, now = Length.of(checkpoint[KEY]["config"]), Length.of(settings)
-    step = checkpoint["global_step"]
-    longer = now.steps > before.steps or now.seconds > before.seconds
-    if step >= now.steps or (checkpoint.get("finished") and not longer):
-        results = describe_results(step, checkpoint[KEY]["results"])
+def _has_more_to_do(start: starts.Start, settings: Config) -> bool:
+    before, now = Length.of(start.saved), Length.of(settings)
+    step = start.checkpoint["global_step"]
+    if step >= now.steps or (start.checkpoint.get("finished") and not now.exceeds(before)):
+        results = describe_results(step, start.checkpoint[KEY]["progress"]["results"])
         _log.info(f"The run is already finished: {results}. Give it a longer length to go on.")
         return False
-    if longer:
+    if now.exceeds(before):
         _log.info(f"The run grows from {before} to {now}: its schedules are stretched.")
     return True
 
@@ -138,21 +136,49 @@ def _loggers(cli: TrainingCLI, directory: RunDirectory, step: int) -> list[Logge
     if given is False:
         return False
     # TensorBoard drops what an interrupted attempt logged after its last checkpoint.
-    own = TensorBoardLogger(directory.path, "", "", default_hp_metric=False, purge_step=step + 1)
-    others = [] if given in (None, True) else given
-    return [own, *(others if isinstance(others, list) else [others])]
+    purge = step + 1 if step else 0
+    own = TensorBoardLogger(directory.path, "", "", default_hp_metric=False, purge_step=purge)
+    return [own, *([] if given is True else listed(given))]
 
 
-def _summarise(cli: TrainingCLI, directory: RunDirectory) -> None:
-    if not cli.trainer.is_global_zero:
-        return
-    progress, path = cli.model.progress, shlex.quote(str(directory.path))
-    print(
-        f"Finished: {describe_results(cli.trainer.global_step, cli.model.results)}, after "
-        f"{progress.instances:,} instances and {progress.tours:,} tours in "
-        f"{progress.seconds:.0f} s.\n"
-        f"The run is in {directory.path}\n"
-        f"  curves:  tensorboard --logdir {path}\n"
-        f"  test:    tourgrad test --run_dir {path}\n"
-        f"  solve:   tourgrad solve FILE --checkpoint {shlex.quote(str(directory.best))}"
+def _summarise(cli: TrainingCLI, trainer: Trainer, directory: RunDirectory) -> None:
+    progress, step, data = cli.model.progress, trainer.global_step, cli.datamodule
+    skipped = f" {progress.skipped_updates:,} updates were skipped." * bool(
+        progress.skipped_updates
     )
+    print(
+        f"Finished: {describe_results(step, progress.results)}, after {progress.instances:,} "
+        f"instances and {progress.tours:,} tours in {progress.seconds:.0f} s.{skipped}\n"
+        f"The run is in {directory.path}"
+    )
+    is_plain = all(map(trust.is_inert, layers.from_config(cli.settings())))
+    config = [] if is_plain else ["--config", directory.config_file]  # allows the user's classes
+    commands = {"curves": shlex.join(["tensorboard", "--logdir", str(directory.path)])}
+    if checkpoint := directory.finest:
+        is_tsp, own = isinstance(data, TSPDataModule), [*config, "--run_dir", directory.path]
+        evaluate = (
+            "validate" if isinstance(data, TSPDataModule) and not data.has_test_set else "test"
+        )
+        commands[evaluate] = _command(evaluate, *own)
+        if is_tsp:
+            commands["solve"] = _command("solve", "FILE", *config, "--checkpoint", checkpoint)
+        commands["gradients"] = _command("gradients", "--config", directory.config_file)
+        if longer := _longer(cli):
+            commands["go on"] = _command("fit", *own, *longer)
+    commands["compare"] = _command("compare", "--base", directory.config_file)
+    print("\n".join(f"  {name + ':':<11}{command}" for name, command in commands.items()))
+
+
+def _longer(cli: TrainingCLI) -> list[str]:
+    """The options that double the run's limits."""
+    limits = {name: cli.config.trainer[name] or 0 for name in ("max_steps", "max_epochs")}
+    options = [f"--trainer.{name}={2 * limit}" for name, limit in limits.items() if limit > 0]
+    if cli.config.trainer.max_time is not None:
+        options.append(
+            f"--trainer.max_time={{seconds: {2 * Length.of(cli.settings()).seconds:.0f}}}"
+        )
+    return options
+
+
+def _command(*words: object) -> str:
+    return shlex.join(["tourgrad", *map(str, words)])

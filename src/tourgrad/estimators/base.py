@@ -1,41 +1,63 @@
 """What every estimator shares: its objective, and the path from samples to a loss."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import torch
 from pytorch_lightning import Callback
 from torch import Tensor, nn
 
 from tourgrad.arguments import Recorded
-from tourgrad.functional import Sample
-from tourgrad.policies import Policy, TourDistribution
-from tourgrad.problems.tsp.costs import Cost
-from tourgrad.problems.tsp.instances import Batch
+from tourgrad.functional import Autoregressive, Sample
+
+HeldOut = Callable[[int, int], list[Any]]
+"""This rank's batches, on its device, of the given version of a set of about `count` instances."""
+
+
+class Task(Protocol):
+    """What an estimator may ask about batches, which it never looks into. A `Problem` is one."""
+
+    def apply(self, network: nn.Module, batch: Any) -> Any: ...
+
+    def evaluate(self, batch: Any, sequences: Tensor) -> Tensor: ...
+
+    def greedy(self, policy: nn.Module, batch: Any) -> Tensor: ...
+
+    def relaxed_cost(self, batch: Any, steps: Tensor) -> Tensor: ...
+
+    def critic(self) -> nn.Module: ...
 
 
 @dataclass
 class Objective:
     """`E[cost + alpha log p]` on a batch: the cost with an entropy bonus of weight `alpha`."""
 
-    batch: Batch
-    cost: Cost
+    batch: Any
+    task: Task
     alpha: Tensor | float = 0.0
 
 
 @dataclass
 class Draw:
-    """`k` sampled tours of each instance. Tensors are `[batch, k]` and carry no gradient."""
+    """`k` sampled sequences of each instance. Tensors are `[batch, k]` and carry no gradient."""
 
     objective: Objective
-    tours: Tensor  # [batch, k, n]
+    sequences: Tensor  # [batch, k, length]
     log_prob: Tensor  # -inf in the empty slots of a sample without replacement
     threshold: Tensor | None  # [batch], for a sample without replacement
-    raw_cost: Tensor
+    raw_cost: Tensor = field(init=False)
     cost: Tensor = field(init=False)  # `raw_cost` plus the entropy bonus: the one to minimise
 
     def __post_init__(self) -> None:
+        self.raw_cost = self.objective.task.evaluate(self.objective.batch, self.sequences)
         self.cost = self.raw_cost + self.objective.alpha * self.log_prob.nan_to_num(neginf=0)
+
+    @property
+    def tours(self) -> Tensor:
+        """The sequences, by their name in the TSP."""
+        return self.sequences
 
     @property
     def is_empty(self) -> Tensor:
@@ -46,7 +68,7 @@ class Estimator(Recorded, Callback):
     """A gradient strategy. A new one overrides `coefficients`, and perhaps `sample`.
 
     Args:
-        k: Tours sampled for each instance.
+        k: Sequences sampled for each instance.
     """
 
     min_k = 1
@@ -60,25 +82,42 @@ class Estimator(Recorded, Callback):
             raise ValueError(f"{name} needs k <= {self.max_k}, not k = {k}")
         self.k = k
 
-    def attach(self, policy: Policy) -> nn.Module | None:
+    def bind(
+        self, policy: nn.Module, task: Task, held_out: HeldOut | None = None
+    ) -> nn.Module | None:
+        """Take what may be needed from outside, and `attach` the policy."""
+        self.task, self.held_out = task, held_out
+        return self.attach(policy)
+
+    def attach(self, policy: nn.Module) -> nn.Module | None:
         """Prepare to train `policy`. A returned network is trained, synced and saved with it."""
         return None
 
-    def sample(self, distribution: TourDistribution) -> Sample:
+    def sample(self, distribution: Autoregressive) -> Sample:
         return distribution.sample(self.k)
 
     def coefficients(self, draw: Draw) -> Tensor:
-        """`c[batch, k]`, for the gradient estimate `sum_i c_i grad log p(tour_i)`."""
+        """`c[batch, k]`, for the gradient estimate `sum_i c_i grad log p(y_i)`."""
         raise NotImplementedError(f"{type(self).__name__} must define coefficients(self, draw)")
 
-    def loss(self, distribution: TourDistribution, draw: Draw) -> Tensor:
-        coefficients = self.coefficients(draw)
+    def draw(self, distribution: Autoregressive, objective: Objective) -> Draw:
+        return Draw(objective, *self.sample(distribution))
+
+    def loss(self, distribution: Autoregressive, draw: Draw) -> Tensor:
+        """The loss whose gradient is this estimator's, for what it drew."""
+        with torch.autocast(draw.cost.device.type, enabled=False):
+            coefficients = self.coefficients(draw)
         if coefficients.shape != draw.cost.shape:
             raise ValueError(
                 f"{type(self).__name__}.coefficients returned shape {tuple(coefficients.shape)}, "
                 f"not [batch, k] = {tuple(draw.cost.shape)}"
             )
-        return distribution.surrogate_loss(draw.tours, coefficients.masked_fill(draw.is_empty, 0))
+        coefficients = coefficients.masked_fill(draw.is_empty, 0)
+        return distribution.surrogate_loss(draw.sequences, coefficients)
+
+    def estimate(self, distribution: Autoregressive, objective: Objective) -> tuple[Tensor, Draw]:
+        draw = self.draw(distribution, objective)
+        return self.loss(distribution, draw), draw
 
     def weights(self, draw: Draw) -> Tensor:
         """`[batch, k]` weights that turn the draw into the mean over the policy, for metrics."""
@@ -88,11 +127,13 @@ class Estimator(Recorded, Callback):
         """Scalars to log under `estimator/`."""
         return {}
 
-    def estimate(self, distribution: TourDistribution, objective: Objective) -> tuple[Tensor, Draw]:
-        """Sample, and return the loss whose gradient is this estimator's, with what was drawn."""
-        with torch.autocast(objective.batch.coords.device.type, enabled=False):
-            tours, log_prob, threshold = self.sample(distribution)
-            draw = Draw(
-                objective, tours, log_prob, threshold, objective.cost(objective.batch, tours)
-            )
-            return self.loss(distribution, draw), draw
+    def warm_up(self, policy: nn.Module, others: Iterator[Objective]) -> None:
+        """Reach the state that training would keep for this policy, on other batches."""
+
+    def exact_loss(self, distribution: Autoregressive, objective: Objective, most: int) -> Tensor:
+        """A loss with the exact gradient of what this estimator minimises: the mean cost.
+
+        It enumerates the sequences, of which there are at `most` so many.
+        """
+        every = Draw(objective, *distribution.beam_search(most))
+        return distribution.surrogate_loss(every.sequences, every.log_prob.exp() * every.cost)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,22 +10,21 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
 from tourgrad import functional
-from tourgrad.estimators.base import Draw
+from tourgrad.estimators.base import Draw, Objective
 from tourgrad.estimators.baselines import ExponentialBaseline
-from tourgrad.networks import evaluating
-from tourgrad.policies import Policy
-from tourgrad.ranks import mean_of_others, sum_over_ranks
+from tourgrad.networks import evaluating, weight_of
+from tourgrad.ranks import mean_of_others, share_buffers, sum_over_ranks
 
 
 class GreedyRollout(ExponentialBaseline):
-    """The cost of a frozen policy's greedy tour as baseline: unbiased.
+    """The cost of a frozen policy's greedy sequence as baseline: unbiased.
 
     The first epoch uses the moving average. After each epoch the policy challenges the frozen copy
     on held-out instances. If it wins a one-sided paired t-test, it takes the copy's place and the
     held-out instances are drawn anew.
 
     Args:
-        k: Tours sampled for each instance.
+        k: Sequences sampled for each instance.
         decay: The first epoch's moving average keeps this share at each batch.
         challenge_size: Held-out instances in a challenge.
         significance: The t-test's level.
@@ -43,12 +43,11 @@ class GreedyRollout(ExponentialBaseline):
         self.challenge_size = challenge_size
         self.significance = significance
 
-    def attach(self, policy: Policy) -> nn.Module:
+    def attach(self, policy: nn.Module) -> nn.Module:
         super().attach(policy)
-        self.frozen = copy.deepcopy(policy).requires_grad_(False)
+        self._policy, self.frozen = policy, copy.deepcopy(policy).requires_grad_(False)
         self.challenges = self.replacements = 0
         self._p_value = 1.0
-        self._frozen_costs: Tensor | None = None
         return self.frozen
 
     def coefficients(self, draw: Draw) -> Tensor:
@@ -56,37 +55,44 @@ class GreedyRollout(ExponentialBaseline):
             return super().coefficients(draw)
         batch = draw.objective.batch
         with evaluating(self.frozen):
-            rollout = draw.objective.cost(batch, self.frozen(batch.planar).greedy().sequences)
+            greedy = self.task.apply(self.frozen, batch).greedy().sequences
+        rollout = self.task.evaluate(batch, greedy)
         return functional.reinforce(draw.cost, rollout + mean_of_others(draw.cost - draw.raw_cost))
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def warm_up(self, policy: nn.Module, others: Iterator[Objective]) -> None:
+        self.challenges = 1  # the frozen copy is the policy itself
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._challenge_set: tuple[list[Any], Tensor] | None = None
+        self._held_out(2)  # a run that has none stops now, not after an epoch
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
         # Not `on_train_epoch_end`, which a run resumed from an epoch's last batch never reaches.
-        module: Any = pl_module
-        if module.progress.batches % trainer.num_training_batches == 0:
-            self._challenge(module)
-
-    def _challenge(self, module: Any) -> None:
-        from scipy import stats  # slow to import
-
-        data = module.trainer.datamodule
-        if not hasattr(data, "held_out"):
-            raise ValueError("GreedyRollout draws its held-out instances from a TSPDataModule")
-        module.share_buffers()
-        batches = data.held_out(self.replacements, self.challenge_size)
-        if self._frozen_costs is None:
-            self._frozen_costs = torch.cat([module.greedy_cost(b, self.frozen) for b in batches])
-        gain = (self._frozen_costs - torch.cat([module.greedy_cost(b) for b in batches])).double()
-        sums = sum_over_ranks(torch.stack([gain.sum(), gain.square().sum()]))
-        count = self.challenge_size
-        mean, mean_square = (sums / count).tolist()
-        error = math.sqrt(max(mean_square - mean**2, 0) / (count - 1))
-        p_value = stats.t.sf(mean / error, count - 1) if error else float(mean <= 0)
-        self._p_value = module.trainer.strategy.broadcast(float(p_value))
+        if not (trainer.is_last_batch or index + 1 == trainer.num_training_batches):
+            return
+        share_buffers(self._policy)
+        with trainer.precision_plugin.forward_context():
+            if self._challenge_set is None:
+                batches = self._held_out(self.challenge_size)
+                self._challenge_set = batches, self._greedy_costs(self.frozen, batches)
+            batches, frozen_costs = self._challenge_set
+            gains = frozen_costs - self._greedy_costs(self._policy, batches)
+        self._p_value = trainer.strategy.broadcast(_p_value(gains.double()))
         self.challenges += 1
         if self._p_value < self.significance:
-            self.frozen.load_state_dict(module.policy.state_dict())
+            self.frozen.load_state_dict(self._policy.state_dict())
             self.replacements += 1
-            self._frozen_costs = None
+            self._challenge_set = None
+
+    def _held_out(self, count: int) -> list[Any]:
+        assert self.held_out is not None
+        return self.held_out(self.replacements, count)
+
+    def _greedy_costs(self, policy: nn.Module, batches: list[Any]) -> Tensor:
+        costs = [self.task.evaluate(batch, self.task.greedy(policy, batch)) for batch in batches]
+        return torch.cat([weight_of(policy).new_empty(0, 1), *costs])
 
     def statistics(self, draw: Draw) -> dict[str, Tensor | float]:
         return {"baseline_replacements": self.replacements, "challenge_p_value": self._p_value}
@@ -102,3 +108,14 @@ class GreedyRollout(ExponentialBaseline):
         super().load_state_dict(state_dict)
         self.challenges, self.replacements = state_dict["challenges"], state_dict["replacements"]
         self._p_value = state_dict["p_value"]
+
+
+def _p_value(gains: Tensor) -> float:
+    """Of the one-sided t-test that the mean of all ranks' `gains` is positive."""
+    from scipy import stats  # slow to import
+
+    sums = torch.stack([(gains**power).sum() for power in range(3)])
+    count, total, squares = sum_over_ranks(sums).tolist()
+    mean = total / count
+    error = math.sqrt(max(squares / count - mean**2, 0) / max(count - 1, 1))
+    return float(stats.t.sf(mean / error, count - 1)) if error else float(mean <= 0)

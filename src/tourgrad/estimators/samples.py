@@ -1,18 +1,19 @@
 """Estimators whose baseline, if any, comes from an instance's own samples."""
 
+from typing import Protocol, runtime_checkable
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tourgrad import functional
-from tourgrad.estimators.base import Draw, Estimator
-from tourgrad.functional import Sample
+from tourgrad.estimators.base import Draw, Estimator, Objective
+from tourgrad.functional import Autoregressive, Sample
 from tourgrad.functional.coefficients import (
     MAX_UNORDERED_SET,
     Variant,
     check_variant,
     log_importance_weights,
 )
-from tourgrad.policies import Policy, TourDistribution
 
 
 class Reinforce(Estimator):
@@ -40,6 +41,16 @@ class LeaveOneOut(Estimator):
         return functional.leave_one_out(draw.cost)
 
 
+@runtime_checkable
+class ForcedStarts(Protocol):
+    """The ability that `MultiStart` needs of a distribution over the orders of `length` tokens."""
+
+    length: int
+
+    def starting_at(self, tokens: Tensor) -> Autoregressive:
+        """The distribution given the first `tokens[batch, k]`, whose step is then not scored."""
+
+
 class MultiStart(SampleMean):
     """POMO: one sample from each of `k` distinct first cities, with their mean as baseline.
 
@@ -51,25 +62,43 @@ class MultiStart(SampleMean):
         super().__init__(self.min_k if k is None else k)
         self.k = k  # type: ignore[assignment]
 
-    def attach(self, policy: Policy) -> None:
-        policy.fix_start()
+    def attach(self, policy: nn.Module) -> None:
+        if fix_start := getattr(policy, "fix_start", None):
+            fix_start()
 
-    def sample(self, distribution: TourDistribution) -> Sample:
-        batch, cities = distribution.shape
+    def sample(self, distribution: Autoregressive) -> Sample:
+        cities = distribution.length
         k = self.k or cities
         if k > cities:
             raise ValueError(f"MultiStart needs k <= {cities}, the number of cities, not k = {k}")
-        starts = torch.rand(batch, cities, device=distribution.device).topk(k).indices
-        return distribution.starting_at(starts).sample(k)
+        like = distribution.start(1)[0]
+        starts = torch.rand(len(like), cities, device=like.device).topk(k).indices
+        return _starting_at(distribution, starts).sample(k)
 
-    def loss(self, distribution: TourDistribution, draw: Draw) -> Tensor:
-        return super().loss(distribution.starting_at(draw.tours[..., 0]), draw)
+    def loss(self, distribution: Autoregressive, draw: Draw) -> Tensor:
+        return super().loss(_starting_at(distribution, draw.sequences[..., 0]), draw)
+
+    def exact_loss(self, distribution: Autoregressive, objective: Objective, most: int) -> Tensor:
+        """It minimises the mean over first cities."""
+        like, given_start = distribution.start(1)[0], super().exact_loss
+        starts = torch.arange(distribution.length, device=like.device).expand(len(like), -1)
+        each = (_starting_at(distribution, start) for start in starts.split(1, dim=1))
+        return torch.stack([given_start(one, objective, most) for one in each]).mean()
+
+
+def _starting_at(distribution: Autoregressive, tokens: Tensor) -> Autoregressive:
+    if not isinstance(distribution, ForcedStarts):
+        raise ValueError(
+            f"MultiStart needs forced starts, and {type(distribution).__name__} has no "
+            "starting_at(tokens): choose an estimator such as LeaveOneOut"
+        )
+    return distribution.starting_at(tokens)
 
 
 class _DistinctSamples(Estimator):
-    """Draws `k` distinct tours by Stochastic Beam Search."""
+    """Draws `k` distinct sequences by Stochastic Beam Search."""
 
-    def sample(self, distribution: TourDistribution) -> Sample:
+    def sample(self, distribution: Autoregressive) -> Sample:
         return distribution.stochastic_beam_search(self.k)
 
     def weights(self, draw: Draw) -> Tensor:
@@ -84,10 +113,10 @@ class _DistinctSamples(Estimator):
 
 
 class WithoutReplacement(_DistinctSamples):
-    """Distinct tours with importance weights.
+    """Distinct sequences with importance weights.
 
     Args:
-        k: Tours sampled for each instance.
+        k: Sequences sampled for each instance.
         variant: `plain` and `baseline` are unbiased; `normalized` trades a slight bias for a much
             lower variance.
     """
@@ -106,7 +135,7 @@ class WithoutReplacement(_DistinctSamples):
 
 
 class UnorderedSet(_DistinctSamples):
-    """Distinct tours, weighted by the probability of their set: unbiased, and of low variance."""
+    """Distinct sequences, weighted by their set's probability: unbiased, and of low variance."""
 
     min_k = 2
     max_k = MAX_UNORDERED_SET

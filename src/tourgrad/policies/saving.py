@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from tourgrad import __version__, policies
-from tourgrad.arguments import class_paths, describe
+from tourgrad.arguments import class_paths, describe, same_name
 from tourgrad.output import write_atomically
 from tourgrad.policies import Policy
 from tourgrad.problems.tsp.costs import TOUR_LENGTH
@@ -91,6 +91,12 @@ def _from_format_1(checkpoint: Checkpoint) -> None:
         "canonical_frame": held.get("canonical_frame"),
         "fixed_start": held.pop("fixed_start", False),
     }
+    model.pop("compile_mode", None)
+    if progress := own.get("progress"):
+        data, results = own["config"].get("data", {}), own.pop("results")
+        # These runs were validated on random instances, whose costs say nothing of their own.
+        misjudged = data.get("train_file") and not data.get("val_file")
+        progress |= {"run": f"seed {progress['seed']}", "results": {} if misjudged else results}
 
 
 def save_policy(policy: nn.Module, path: PathLike) -> None:
@@ -141,8 +147,7 @@ def restore_policy(checkpoint: Checkpoint, policy: nn.Module | None = None) -> n
 
 def _check_same_network(saved: dict[str, Any], modes: dict[str, Any], policy: nn.Module) -> None:
     given = describe(policy)
-    # A script's class is `__main__.Name` while it trains, and `script.Name` when imported.
-    if saved["class_path"].rpartition(".")[2] != given["class_path"].rpartition(".")[2]:
+    if not same_name(saved["class_path"], given["class_path"]):
         raise ValueError(
             f"the checkpoint holds a {saved['class_path']}, not a {given['class_path']}: "
             "name its class as --model.policy"

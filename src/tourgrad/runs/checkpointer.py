@@ -1,23 +1,27 @@
 """Keeps `last.ckpt` and `best.ckpt`, and stops a run safely on a signal."""
 
+import itertools
 import math
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
 from tourgrad.output import remove_partial_writes
 from tourgrad.policies.saving import KEY, PathLike, read_checkpoint
 from tourgrad.runs.signals import Preempted, Watch
+from tourgrad.training.module import policy_module
 from tourgrad.training.monitor import tensorboard_writers
+from tourgrad.training.progress import is_ending
 
 
 class Checkpointer(Checkpoint):
     """Saves `last.ckpt` after each epoch, on a timer and on SIGTERM, SIGUSR1 or Ctrl-C.
 
     After a signal to any rank, all ranks raise `Preempted`, a `SystemExit` of status 75.
-    `best.ckpt` is the checkpoint of the lowest `val/cost`.
+    `best.ckpt` is the checkpoint of the lowest `val/cost`. Those of an earlier run in the directory
+    are renamed, to `last-v1.ckpt` and so on.
 
     Args:
         directory: Where the two files go.
@@ -30,43 +34,71 @@ class Checkpointer(Checkpoint):
         self._best_cost = math.inf
         self._stopping = self._finished = False
 
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._progress = policy_module(pl_module).progress
         if stage == "fit":
             self._watch.listen(trainer)
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._watch.listen(trainer)  # Lightning has set its own handlers meanwhile
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._watch.listen(trainer)
         self._first_step = self._step = trainer.global_step
         self._stopping = self._finished = False
-        if trainer.is_global_zero:
-            remove_partial_writes(self.last)
-            remove_partial_writes(self.best)
-            if self.best.exists():
-                self._best_cost = read_checkpoint(self.best)[KEY]["results"]["val/cost"]
-        self._best_cost = trainer.strategy.broadcast(self._best_cost)
+        cost = self._take_over_directory() if trainer.is_global_zero else math.inf
+        self._best_cost = trainer.strategy.broadcast(cost)
+        if not trainer.global_step:  # a trained policy has been validated already
+            self._save_if_best(trainer)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+    def _take_over_directory(self) -> float:
+        """Set another run's checkpoints aside, and return the best cost of this run's."""
+        saved = {path: _progress_in(path) for path in (self.last, self.best) if path.exists()}
+        others = [path for path in saved if saved[path].get("run") != self._progress.run]
+        for number in itertools.count(1):
+            names = {path: path.with_stem(f"{path.stem}-v{number}") for path in others}
+            if not any(name.exists() for name in names.values()):
+                break
+        for path, name in names.items():
+            path.rename(name)
+            del saved[path]
+        remove_partial_writes(self.last)
+        remove_partial_writes(self.best)
+        return saved.get(self.best, {}).get("results", {}).get("val/cost", math.inf)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if trainer.global_step == self._step:  # the gradient is still accumulating
             return
         self._step = trainer.global_step
         self._stopping, due = self._watch.poll(trainer)
         # An epoch that is over is validated first, which a resumed run would not make up for.
-        if (self._stopping or due) and not (trainer.is_last_batch or _ends(trainer, pl_module)):
+        is_over = trainer.is_last_batch or is_ending(trainer, self._progress)
+        if (self._stopping or due) and not is_over:
             self._save_last(trainer)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        cost = pl_module.results.get("val/cost", math.inf)
-        if trainer.state.fn == "fit" and not trainer.sanity_checking and cost < self._best_cost:
-            self._best_cost = cost
-            trainer.save_checkpoint(self.best, weights_only=False)
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._save_if_best(trainer)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._finished = _ends(trainer, pl_module)
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._finished = is_ending(trainer, self._progress)
         if trainer.global_step > self._first_step:  # a resumed run replays its last epoch's end
             self._save_last(trainer)
 
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: Any) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._finished:  # as when a stream without a length has had its epochs
+            self._finished = True
+            self._save_last(trainer)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
         checkpoint["finished"] = self._finished
+
+    def _save_if_best(self, trainer: Trainer) -> None:
+        if (cost := self._progress.results.get("val/cost", math.inf)) < self._best_cost:
+            self._best_cost = cost
+            trainer.save_checkpoint(self.best, weights_only=False)
 
     def _save_last(self, trainer: Trainer) -> None:
         for writer in tensorboard_writers(trainer):
@@ -76,12 +108,17 @@ class Checkpointer(Checkpoint):
         if self._stopping and not self._finished:
             raise Preempted
 
-    def teardown(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._watch.stop_listening()
 
-    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
         self._watch.stop_listening()
 
 
-def _ends(trainer: Trainer, module: Any) -> bool:
-    return trainer.global_step >= module.total_steps or trainer.should_stop
+def _progress_in(path: Path) -> dict[str, Any]:
+    try:
+        return read_checkpoint(path)[KEY].get("progress", {})
+    except ValueError:  # a damaged file is set aside like another run's
+        return {}

@@ -11,6 +11,7 @@ from pytorch_lightning import Trainer
 from tourgrad.ranks import sum_over_ranks
 
 UNFINISHED = 75  # EX_TEMPFAIL: the same command goes on with the run
+STUDY_PID = "TOURGRAD_STUDY_PID"  # names the process whose end is a signal to stop
 
 SIGNALS = [
     getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)
@@ -36,6 +37,7 @@ class Watch:
         self._save_every_seconds = save_every_seconds
         self._signalled, self._signalled_at = False, 0.0
         self._handlers: dict[int, Any] = {}
+        self._trainer: Trainer | None = None
         self._saved_at = self._polled_at = time.monotonic()
         self._steps_between_polls = self._steps_to_poll = 1
 
@@ -45,13 +47,15 @@ class Watch:
             return
         for number in SIGNALS:
             self._handlers.setdefault(number, signal.signal(number, self._note))
-        trainer._signal_connector.received_sigterm = False  # we noted it too
-        # Its own check for a signal would cost each step a broadcast and a host sync.
-        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+        self._trainer = trainer
+        _disarm_lightning(trainer)
 
     def stop_listening(self) -> None:
         while self._handlers:
             signal.signal(*self._handlers.popitem())
+        if self._trainer:
+            _rearm_lightning(self._trainer)
+        self._trainer, self._signalled = None, False
 
     def _note(self, number: int, _frame: Any) -> None:
         now = time.monotonic()
@@ -82,3 +86,14 @@ class Watch:
         self._steps_between_polls = self._steps_to_poll = max(steps, 1)
         self._polled_at = now
         return stop > 0, save > 0
+
+
+# The only uses of Lightning's private names. It has no setting for either.
+def _disarm_lightning(trainer: Trainer) -> None:
+    trainer._signal_connector.received_sigterm = False  # we noted it too
+    # Its own check for a signal would cost each step a broadcast and a host sync.
+    vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
+
+
+def _rearm_lightning(trainer: Trainer) -> None:
+    del vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"]

@@ -162,10 +162,6 @@ class Search:
                 yield distribution.sample(min(most, width - done)).sequences
 
 
-def greedy_tours(policy: nn.Module, batch: Batch) -> Tensor:
-    return Search("greedy").best_tours(policy, batch)
-
-
 def _from_first_city(tours: Tensor) -> Tensor:
     cities = tours.shape[-1]
     return tours.gather(-1, (tours.argmin(-1, keepdim=True) + torch.arange(cities)) % cities)

@@ -1,37 +1,51 @@
 """Means over instances that are exact under DDP, however unevenly the ranks share a set."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
-from torchmetrics import Metric
+from torchmetrics import MeanMetric
 
 
-class MeanCost(Metric):
-    """The mean cost of an instance."""
+class OptimalityGap(MeanMetric):
+    """The mean over instances of `(cost - optimum) / |optimum|`, in percent.
 
-    higher_is_better = False
-    full_state_update = False
-    total: Tensor
-    count: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_state("total", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
-        self.add_state("count", torch.zeros((), dtype=torch.long), dist_reduce_fx="sum")
-
-    def update(self, cost: Tensor) -> None:
-        self.total += cost.sum(dtype=torch.float64)
-        self.count += cost.numel()
-
-    def compute(self) -> Tensor:
-        return self.total / self.count
-
-
-class OptimalityGap(MeanCost):
-    """The mean over instances of `length / optimum - 1`, in percent.
-
-    >>> OptimalityGap()(torch.tensor([5.0, 3.0]), torch.tensor([4.0, 3.0])).item()
+    >>> OptimalityGap()(torch.tensor([5.0, -3.0]), torch.tensor([4.0, -3.0])).item()
     12.5
     """
 
-    def update(self, length: Tensor, optimum: Tensor) -> None:  # type: ignore[override]
-        super().update(torch.where(length == optimum, 0, 100 * (length / optimum - 1)))
+    def __init__(self) -> None:
+        super().__init__(nan_strategy="error")
+        self.set_dtype(torch.float64)
+
+    def update(self, cost: Tensor, optimum: Tensor) -> None:  # type: ignore[override]
+        super().update(torch.where(cost == optimum, 0, 100 * (cost - optimum) / optimum.abs()))
+
+
+class Results:
+    """The mean cost and gap of an evaluation: of all its instances, and of each loader's."""
+
+    def __init__(self, split: str, device: torch.device) -> None:
+        self._split, self._device = split, device
+        self._seen: dict[int, list[tuple[Tensor, Tensor | None]]] = defaultdict(list)
+
+    def add(self, loader: int, cost: Tensor, reference: Tensor | None) -> None:
+        self._seen[loader].append((cost, reference))
+
+    def compute(self) -> dict[str, float]:
+        results = self._means("", [pair for pairs in self._seen.values() for pair in pairs])
+        for loader, pairs in self._seen.items() if len(self._seen) > 1 else ():
+            results |= self._means(f"/dataloader_idx_{loader}", pairs)
+        return results
+
+    def _means(self, suffix: str, pairs: list[tuple[Tensor, Tensor | None]]) -> dict[str, float]:
+        costs = torch.cat([cost for cost, _ in pairs]).double()
+        metrics = {
+            "cost": MeanMetric(nan_strategy="error").set_dtype(torch.float64).to(self._device)
+        }
+        metrics["cost"].update(costs)
+        references = [reference for _, reference in pairs if reference is not None]
+        if len(references) == len(pairs):  # a gap of some instances would pass for that of all
+            metrics["gap_percent"] = OptimalityGap().to(self._device)
+            metrics["gap_percent"].update(costs, torch.cat(references).to(costs))
+        return {f"{self._split}/{name}{suffix}": m.compute().item() for name, m in metrics.items()}

@@ -1,276 +1,317 @@
-"""The LightningModule: instances to a distribution over tours, and that to an estimator's loss."""
+"""The LightningModule: a batch to a distribution over sequences, and on to an estimator's loss."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import torch
 from pytorch_lightning import Callback, LightningModule
-from pytorch_lightning.plugins.io import TorchCheckpointIO
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
-from tourgrad.arguments import Recorded, arguments, describe, import_path
-from tourgrad.cpu import keep_freed_memory
+from tourgrad.arguments import arguments, describe, plain
+from tourgrad.batches import is_empty
 from tourgrad.estimators import Estimator, Objective
+from tourgrad.functional import Autoregressive
+from tourgrad.functional.compiling import begin_step
 from tourgrad.functional.noise import seed_generator
-from tourgrad.policies import CompactPolicy, Policy, TourDistribution
-from tourgrad.policies import saving as checkpoints
-from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH, Cost
-from tourgrad.problems.tsp.instances import Batch, Instance
+from tourgrad.networks import evaluating, trained_weights
+from tourgrad.policies import Policy, saving
+from tourgrad.problems.base import BlackBox, Problem
+from tourgrad.problems.tsp.costs import BUILT_IN
 from tourgrad.ranks import world_size
 from tourgrad.seeds import Stream, derive
-from tourgrad.solving.search import Search, Solution, greedy_tours
-from tourgrad.training.checkpoint import SafeCheckpointIO
+from tourgrad.training import checkpoint as checkpoints
+from tourgrad.training import support
+from tourgrad.training.data import Epoch, StreamDataModule
 from tourgrad.training.entropy import entropy_scale
-from tourgrad.training.metrics import MeanCost, OptimalityGap
-from tourgrad.training.monitor import Monitor
-from tourgrad.training.optimizer import MuonAdam
-from tourgrad.training.progress import Progress, fraction_done, length_settings, total_steps
+from tourgrad.training.guard import Guard
+from tourgrad.training.held_out import from_validation
+from tourgrad.training.metrics import Results
+from tourgrad.training.monitor import Monitor, Pictures
+from tourgrad.training.optimizer import (
+    MuonAdam,
+    RunSchedule,
+    hidden_matrices,
+    linear_decay,
+    split_weights,
+)
+from tourgrad.training.progress import Pace, Progress, callbacks_of, is_new_run, length_settings
 
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
-_WARM_UP = 0.02  # of the run
+_RECIPE = ("optimizer", "learning_rate", "schedule", "entropy_bonus", "max_grad_norm")
 
 
-class TSPModule(Recorded, LightningModule):
-    """Trains a policy with the estimator among the Trainer's callbacks.
+def default_recipe(optimizer: str, is_trained: bool) -> dict[str, float]:
+    """The rate and the bonus that suit a fresh policy, or one that is to be fine-tuned."""
+    rate = {"muon": 0.01, "adam": 0.002}[optimizer]
+    if is_trained:
+        return {"learning_rate": rate / 20, "entropy_bonus": 0.0}
+    return {"learning_rate": rate, "entropy_bonus": 1.0}
+
+
+class PolicyModule(LightningModule):
+    """Trains any policy on any cost, with the estimator among the Trainer's callbacks.
 
     Args:
-        policy: The network. `CompactPolicy()` if unset.
-        cost: What to minimise: `tour_length`, `longest_edge`, or a function or its import path.
+        policy: A module from a batch to an `Autoregressive`. If unset, the problem's.
+        cost: `[batch, k]` numbers to minimise, from a batch and `sequences[batch, k, length]`.
+        problem: In place of `cost`: it also brings a policy, a critic, references and a picture.
         optimizer: `muon` uses Muon for the policy's hidden matrices, and Adam for the rest.
-        learning_rate: The peak rate.
+        learning_rate: The peak rate. If unset, 0.01 for `muon` and 0.002 for `adam`, and a
+            twentieth of that for a policy that is already trained.
         schedule: `linear` warms the rate up and decays it to 0 at the run's end.
         entropy_bonus: The bonus's first weight, which decays to 0 at the run's end. Its unit is the
-            cost's standard deviation over random tours, divided by the number of cities.
+            cost's standard deviation over random sequences, divided by their length. If unset, 1,
+            and 0 for a policy that is already trained.
         max_grad_norm: The policy's gradient, and a critic's, are each clipped to this norm, unless
             the Trainer has a `gradient_clip_val`.
-        compile_mode: A mode of `torch.compile` for training. `reduce-overhead` uses CUDA graphs.
+        compile_mode: A mode of `torch.compile` for training a built-in policy.
     """
 
     def __init__(
         self,
-        policy: Policy | None = None,
-        cost: str | Callable[..., Any] = TOUR_LENGTH,
+        policy: nn.Module | None = None,
+        cost: Callable[..., Any] | None = None,
+        problem: Problem | None = None,
         optimizer: Literal["muon", "adam"] = "muon",
-        learning_rate: float = 0.01,
+        learning_rate: float | None = None,
         schedule: Literal["linear", "constant"] = "linear",
-        entropy_bonus: float = 1.0,
+        entropy_bonus: float | None = None,
         max_grad_norm: float | None = 1.0,
         compile_mode: CompileMode | None = None,
     ) -> None:
         super().__init__()
+        if (cost is None) == (problem is None):
+            raise ValueError("give either a cost or a problem")
         if optimizer not in ("muon", "adam") or schedule not in ("linear", "constant"):
             raise ValueError("optimizer must be muon or adam, and schedule linear or constant")
-        for name, value in {"learning_rate": learning_rate, "entropy_bonus": entropy_bonus}.items():
-            if not 0 <= value < math.inf:
+        given = {"learning_rate": learning_rate, "entropy_bonus": entropy_bonus}
+        for name, value in given.items():
+            if value is not None and not 0 <= value < math.inf:
                 raise ValueError(f"{name} must be finite and not negative, not {value}")
         if max_grad_norm is not None and not max_grad_norm > 0:
             raise ValueError(f"max_grad_norm must be positive or null, not {max_grad_norm}")
-        self.policy = CompactPolicy() if policy is None else policy
-        self.cost = Cost(cost)
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.schedule = schedule
-        self.entropy_bonus = entropy_bonus
-        self.max_grad_norm = max_grad_norm
-        self.compile_mode = compile_mode
-        self.search = Search("greedy")  # how `Trainer.predict` decodes
-        self.progress = Progress(seed=torch.initial_seed())
-        self.fraction = 0.0  # of the run that is done
+        self.problem: Problem = BlackBox(cost) if cost else problem  # type: ignore[assignment]
+        self.policy = self.problem.policy() if policy is None else policy
+        if compile_mode and not isinstance(self.policy, Policy):
+            raise ValueError("compile_mode serves the built-in policies: compile yours itself")
+        defaults = default_recipe(optimizer, saving.trained_cost(self.policy) is not None)
+        self._defaults = {name: defaults[name] for name in given if given[name] is None}
+        self.learning_rate = defaults["learning_rate"] if learning_rate is None else learning_rate
+        self.entropy_bonus = defaults["entropy_bonus"] if entropy_bonus is None else entropy_bonus
+        self.optimizer, self.schedule = optimizer, schedule
+        self.max_grad_norm, self.compile_mode = max_grad_norm, compile_mode
+        self.estimator: Estimator | None = None
         self.auxiliary = nn.ModuleDict()  # the estimator's network, if it has one
-        self.mean_cost, self.gap = MeanCost(), OptimalityGap()
-        self.results: dict[str, float] = {}  # of the latest validation or test
+        self.strict_loading = False  # it may be missing. The policy's weights are checked.
+        self.progress = Progress(seed=torch.initial_seed())
+        self.pace = Pace(self.progress)
         self._entropy_scales: dict[int, Tensor] = {}
 
-    def forward(self, coords: Tensor) -> TourDistribution:
-        return self.policy(coords)
+    @property
+    def results(self) -> dict[str, float]:
+        """Of the latest validation or test."""
+        return self.progress.results
+
+    def forward(self, batch: Any) -> Autoregressive:
+        return self.problem.apply(self.policy, self.problem.accept(batch))
 
     def configure_callbacks(self) -> list[Callback]:
-        return [] if self._callbacks_of(Monitor) else [Monitor()]
-
-    def setup(self, stage: str) -> None:
-        keep_freed_memory()
-        if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
-            self.trainer.strategy.checkpoint_io = SafeCheckpointIO()
-        if stage != "fit":
-            return
-        estimators = self._callbacks_of(Estimator)
+        if self.trainer.state.fn != "fit":
+            return []
+        estimators = callbacks_of(self.trainer, Estimator)
         if len(estimators) != 1:
             names = " and ".join(type(estimator).__name__ for estimator in estimators) or "none"
             raise ValueError(f"training needs exactly one estimator callback, but has {names}")
-        self.estimator: Estimator = estimators[0]
-        network = self.estimator.attach(self.policy)
-        self.auxiliary = nn.ModuleDict({} if network is None else {"network": network})
-        self.policy.compile_mode = self.compile_mode
-        self.progress.seed = self.trainer.strategy.broadcast(self.progress.seed)
+        self.estimator, guard = estimators[0], Guard(self.policy, self.progress)
+        pictures = Pictures(self.problem, self.policy, self.progress)
+        return [self.pace, guard, Monitor(self.estimator, guard), pictures]
 
-    def _callbacks_of(self, kind: type[Callback]) -> list[Any]:
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        return [callback for callback in callbacks if isinstance(callback, kind)]
+    def setup(self, stage: str) -> None:
+        support.check_devices(self.trainer)
+        checkpoints.use_safe_io(self.trainer)
+        if stage != "fit" or self.estimator is None:
+            return
+        support.check_callbacks(self.trainer)
+        network = self.estimator.bind(self.policy, self.problem, self._held_out)
+        self.auxiliary = nn.ModuleDict({} if network is None else {"network": network})
+        if isinstance(self.policy, Policy):
+            self.policy.compile_mode = self.compile_mode
+        self.progress.seed = self.trainer.strategy.broadcast(self.progress.seed)
+        self.progress.results, self._entropy_scales = {}, {}
+        self._is_checked = isinstance(self.policy, Policy)
+        self._starts_trained = saving.trained_cost(self.policy) is not None
+        if self._starts_trained:  # the best checkpoint must beat the weights that it began with
+            self.trainer.num_sanity_val_steps = math.inf
 
     def on_train_start(self) -> None:
-        self.total_steps = total_steps(self.trainer)
-        self.fraction = fraction_done(self.trainer, self.total_steps)
+        if is_new_run(self.trainer):
+            self.problem.check_policy(self.policy)
+        support.check_optimizer(self.trainer, self.auxiliary)
+        saving.mark_trained(self.policy, self.problem.name)
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, RunSchedule):
+                config.scheduler.restart(self.learning_rate)
+        if data := self._stream():
+            repeats = self.trainer.overfit_batches  # type: ignore[attr-defined]
+            data.follow(self.progress, int(self.trainer.num_training_batches) if repeats else 0)
 
-    def training_step(self, batch: Batch | Tensor) -> dict[str, Any]:
-        batch = Batch(batch) if isinstance(batch, Tensor) else batch
+    def on_train_end(self) -> None:
+        if data := self._stream():
+            data.stop_following()
+
+    def _stream(self) -> StreamDataModule | None:
+        loader = self.trainer.train_dataloader
+        return loader.data if isinstance(loader, Epoch) else None
+
+    def _held_out(self, version: int, count: int) -> list[Any]:
+        data = self._stream()
+        batches = data.held_out(version, count) if data else from_validation(self.trainer, count)
+        moved = (self.trainer.strategy.batch_to_device(batch) for batch in batches)
+        return [self.problem.accept(batch) for batch in moved if not is_empty(batch)]
+
+    def training_step(self, batch: Any) -> dict[str, Any]:
+        assert self.estimator is not None
         if self.compile_mode:
-            torch.compiler.cudagraph_mark_step_begin()
+            begin_step(self.compile_mode, trained_weights(self))
+        batch = self.problem.accept(batch)
+        self._seed(Stream.DROPOUT)
+        distribution = self.problem.apply(self.policy, batch)
+        if not self._is_checked:
+            support.check_distribution(distribution, type(self.policy).__name__)
+            self._is_checked = True
+        objective = Objective(batch, self.problem, self._entropy_weight(batch, distribution.length))
+        self._seed(Stream.NOISE)
+        loss, draw = self.estimator.estimate(distribution, objective)
+        self.progress.count(len(draw.cost) * world_size(), draw.cost.shape[1])
+        weights = self.estimator.weights(draw)
+        cost = (draw.raw_cost * weights).sum(-1).mean()
+        # The estimator's gradient, with the mean cost as its value, for callbacks that watch it.
+        return {"loss": loss - loss.detach() + cost, "cost": cost, "draw": draw, "weights": weights}
+
+    def _seed(self, stream: Stream) -> None:
         counters = (self.progress.batches, self.global_rank)
-        seed_generator(self.device, derive(self.progress.seed, Stream.NOISE, *counters))
-        objective = Objective(batch, self.cost, self._entropy_weight(batch))
-        loss, draw = self.estimator.estimate(self.policy(batch.planar), objective)
-        self.progress.count(len(batch.coords) * world_size(), draw.tours.shape[1])
-        return {"loss": loss, "draw": draw}
+        seed_generator(self.device, derive(self.progress.seed, stream, *counters))
 
-    def on_train_batch_end(self, *_: Any) -> None:
-        self.fraction = fraction_done(self.trainer, self.total_steps)
-        if self.fraction == 1 or self.trainer.should_stop:
-            # Lightning validates a run that ends within an epoch only if it is told to stop.
-            self.trainer.should_stop = True
-            self.trainer.check_val_every_n_epoch = self.trainer.check_val_every_n_epoch and 1
-
-    def _entropy_weight(self, batch: Batch) -> Tensor | float:
+    def _entropy_weight(self, batch: Any, length: int) -> Tensor | float:
         if not self.entropy_bonus:
             return 0.0
-        scale = self._entropy_scales.get(batch.num_cities)
-        scale = entropy_scale(self.cost, batch) if scale is None else scale.to(self.device)
-        self._entropy_scales[batch.num_cities] = scale
-        return scale * (self.entropy_bonus * (1 - self.fraction))
+        if length not in self._entropy_scales:
+            self._seed(Stream.PROBES)
+            with evaluating(self.policy):
+                distribution = self.problem.apply(self.policy, batch)
+                scale = entropy_scale(distribution, Objective(batch, self.problem))
+            self._entropy_scales[length] = scale
+        scale = self._entropy_scales[length] = self._entropy_scales[length].to(self.device)
+        return scale * (self.entropy_bonus * (1 - self.progress.fraction))
 
-    def configure_optimizers(self) -> MuonAdam:
-        matrices = (
-            [
-                p
-                for p in self.policy.parameters()
-                if p.requires_grad and p.ndim == 2 and min(p.shape) > 2
-            ]
-            if self.optimizer == "muon"
-            else []
-        )
+    def default_optimizer(self) -> MuonAdam:
+        matrices = hidden_matrices(self.policy) if self.optimizer == "muon" else []
         taken = set(matrices)
-        rest = [param for param in self.parameters() if param.requires_grad and param not in taken]
+        rest = [weight for weight in trained_weights(self) if weight not in taken]
         groups: list[dict[str, Any]] = [{"params": rest}, {"params": matrices, "muon": True}]
-        return MuonAdam(groups if matrices else groups[:1], self.learning_rate)
+        return MuonAdam([group for group in groups if group["params"]], self.learning_rate)
+
+    def configure_optimizers(self) -> Any:
+        def factor(_: int) -> float:
+            fraction = self.pace.fraction_at(self.global_step)
+            return linear_decay(fraction) if self.schedule == "linear" else 1.0
+
+        optimizer = self.default_optimizer()
+        return [optimizer], [{"scheduler": RunSchedule(optimizer, factor), "interval": "step"}]
 
     def configure_gradient_clipping(
         self,
-        optimizer: Any,
+        optimizer: torch.optim.Optimizer,
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: str | None = None,
     ) -> None:
-        """Clip, set the learning rate and mask a non-finite update, all without a host sync."""
-        if gradient_clip_algorithm == "value":
-            raise ValueError("gradients are clipped by norm: leave gradient_clip_algorithm unset")
-        limit = (self.max_grad_norm if gradient_clip_val is None else gradient_clip_val) or math.inf
-        self.grad_norm = nn.utils.clip_grad_norm_(self.policy.parameters(), limit, foreach=True)
-        norms = self.grad_norm
-        if trained := [param for param in self.auxiliary.parameters() if param.requires_grad]:
-            norms = norms + nn.utils.clip_grad_norm_(trained, limit, foreach=True)
-        optimizer.skip = (~norms.isfinite()).float()
-        for group in optimizer.param_groups:
-            group["lr"] = self.learning_rate * self._rate_factor()
+        """Clip the policy apart from a critic, whose gradient would shrink the policy's step."""
+        by_value = gradient_clip_algorithm == "value"
+        clip = nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_
+        if limit := self.max_grad_norm if gradient_clip_val is None else gradient_clip_val:
+            for weights in filter(None, split_weights(optimizer, self.policy)):
+                clip(weights, limit, foreach=True)
 
-    def _rate_factor(self) -> float:
-        if self.schedule == "constant":
-            return 1.0
-        return min(0.05 + self.fraction / _WARM_UP, 1) * (1 - self.fraction)
+    def on_validation_start(self) -> None:
+        self._results = Results("test" if self.trainer.testing else "val", self.device)
 
-    def share_buffers(self) -> None:
-        """Give all ranks rank 0's batch-norm statistics, so that they evaluate one policy."""
-        if world_size() > 1:
-            for buffer in self.policy.buffers():
-                distributed.broadcast(buffer, 0)
-
-    def greedy_cost(self, batch: Batch, policy: Policy | None = None) -> Tensor:
-        """The `[batch]` costs of greedy tours, by this module's policy or another."""
-        batch = batch._replace(coords=batch.coords.to(self.device))
-        if not len(batch.coords):
-            return batch.coords.new_empty(0)
-        with self.trainer.precision_plugin.forward_context():
-            tours = greedy_tours(policy or self.policy, batch)
-        return self.cost(batch, tours[:, None])[:, 0]
-
-    def validation_step(self, batch: Batch | Tensor) -> None:
-        batch = Batch(batch) if isinstance(batch, Tensor) else batch
-        cost = self.greedy_cost(batch)
-        self.mean_cost.update(cost)
-        if batch.optimum is not None and self.cost.name == TOUR_LENGTH:
-            self.gap.update(cost, batch.optimum.to(cost))
-
-    test_step = validation_step
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        batch = self.problem.accept(batch)
+        cost = torch.empty(0, dtype=torch.float64, device=self.device)
+        if not is_empty(batch):
+            cost = self.problem.evaluate(batch, self.problem.greedy(self.policy, batch))[:, 0]
+        self._results.add(dataloader_idx, cost, self.problem.reference(batch))
 
     def on_validation_epoch_end(self) -> None:
-        split = "test" if self.trainer.testing else "val"
-        metrics = {f"{split}/cost": self.mean_cost, f"{split}/gap_percent": self.gap}
-        self.results = {tag: m.compute().item() for tag, m in metrics.items() if m.update_called}
-        for metric in metrics.values():
-            metric.reset()
+        results = self._results.compute()
+        if self.trainer.sanity_checking and not self._starts_trained:
+            return
+        self.progress.results = results
         # In a fit, `Monitor` gives them to the loggers, at the same step as the other curves.
         to_loggers = False if self.trainer.state.fn == "fit" else None
-        self.log_dict(self.results, logger=to_loggers, sync_dist=True, reduce_fx="max")
+        self.log_dict(results, logger=to_loggers, sync_dist=True, reduce_fx="max")
 
+    on_test_start = on_validation_start
+    test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
 
-    def predict_step(self, instances: Sequence[Instance]) -> list[Solution]:
-        """Share the instances among the ranks. Every rank returns all solutions, in input order."""
-        ranks = world_size()
-        share = self.search.solve(self.policy, instances[self.global_rank :: ranks], self.cost)
-        shares: list[Any] = [share] * ranks
-        if ranks > 1:
-            distributed.all_gather_object(shares, share)
-        return [shares[i % ranks][i // ranks] for i in range(len(instances))]
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        """The batch's `[batch, length]` greedy sequences."""
+        return self.problem.greedy(self.policy, self.problem.accept(batch))[:, 0]
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        model = {"policy": describe(self.policy), "cost": self.cost.name}
-        config = {"model": arguments(self) | model}
-        if estimators := self._callbacks_of(Estimator):
-            config["estimator"] = describe(estimators[0])
-        if datamodule := self.trainer.datamodule:  # type: ignore[attr-defined]
-            config["data"] = arguments(datamodule)
+    def on_save_checkpoint(self, checkpoint: saving.Checkpoint) -> None:
+        own = checkpoint[saving.KEY] = saving.header(self.policy, self.problem.name)
+        config = own["config"]
+        config["model"] |= plain({name: getattr(self, name) for name in _RECIPE})
+        config["problem"] = describe(self.problem)
+        if self.estimator:
+            config["estimator"] = describe(self.estimator)
+        config["data"] = arguments(self.trainer.datamodule)  # type: ignore[attr-defined]
+        config["data"].pop("problem", None)
         config["trainer"] = length_settings(self.trainer)
-        checkpoint[checkpoints.KEY] = checkpoints.header(self.policy, self.cost.name) | {
-            "config": config,
-            "progress": dataclasses.asdict(self.progress),
-            "entropy_scales": dict(self._entropy_scales),
-            "results": dict(self.results),
-        }
+        own["progress"] = dataclasses.asdict(self.progress)
+        own["entropy_scales"] = dict(self._entropy_scales)
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.upgrade(checkpoint, "the file")
-        checkpoints.restore_policy(checkpoint, self.policy)
-        own, weights = checkpoint[checkpoints.KEY], checkpoint["state_dict"]
+    def on_load_checkpoint(self, checkpoint: saving.Checkpoint) -> None:
+        saving.upgrade(checkpoint, "the file")
+        saving.restore_policy(checkpoint, self.policy)
         if self.trainer.state.fn != "fit":
-            policy = {key: value for key, value in weights.items() if key.startswith("policy.")}
-            checkpoint["state_dict"] = policy | self.auxiliary.state_dict(prefix="auxiliary.")
             return
-        self._check_resumable(own["config"])
-        self.progress = Progress(**own["progress"])
+        checkpoints.check_resumable(checkpoint, self.estimator, self.optimizer, self.problem.name)
+        own = checkpoint[saving.KEY]
+        vars(self.progress).update(own["progress"])
         self._entropy_scales = dict(own["entropy_scales"])
-        self.results = dict(own["results"])
-
-    def _check_resumable(self, config: dict[str, Any]) -> None:
-        advice = "to start a new run from its weights, use --init_weights or load_policy"
-        if "estimator" not in config:
-            raise ValueError(f"the checkpoint holds a policy but no run to resume: {advice}")
-        for saved, given in [
-            (config["estimator"]["class_path"], import_path(self.estimator)),
-            (config["model"]["optimizer"], self.optimizer),
-            (config["model"]["cost"], self.cost.name),
-        ]:
-            if saved != given:
-                raise ValueError(f"the checkpoint was trained with {saved}, not {given}: {advice}")
+        for name, default in self._defaults.items():  # what was left unset goes on as it was
+            if getattr(self, name) == default:
+                setattr(self, name, own["config"]["model"][name])
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: checkpoints.PathLike, map_location: Any = None, **changes: Any
+        cls, checkpoint_path: saving.PathLike, map_location: Any = None, **changes: Any
     ) -> Self:
-        """Rebuild the module with its policy's weights. `changes` override its arguments."""
-        saved = checkpoints.read_checkpoint(checkpoint_path)[checkpoints.KEY]["config"]["model"]
-        if "cost" not in changes and saved.get("cost", TOUR_LENGTH) not in BUILT_IN:
-            raise ValueError(f"{checkpoint_path} names the cost {saved['cost']}: pass it as cost=")
-        changes["policy"] = checkpoints.load_policy(checkpoint_path, changes.get("policy"))
-        module = cls(**(saved | changes))
+        """Rebuild the module with its policy's weights. `changes` override its arguments.
+
+        A policy, a cost or a problem from outside tourgrad must be among them.
+        """
+        checkpoint = saving.read_checkpoint(checkpoint_path)
+        saved = dict(checkpoint[saving.KEY]["config"]["model"])
+        policy = changes.get("policy")
+        if problem := changes.get("problem"):
+            saved["cost"], policy = None, problem.policy() if policy is None else policy
+        elif "cost" not in changes and saved["cost"] not in BUILT_IN:
+            raise ValueError(f"{checkpoint_path} names {saved['cost']}: pass cost= or problem=")
+        changes["policy"] = saving.restore_policy(checkpoint, policy)
+        module = cls(**saved | changes)
         return module if map_location is None else module.to(map_location)
+
+
+def policy_module(module: LightningModule) -> PolicyModule:
+    """The module of a callback that serves no other kind."""
+    if not isinstance(module, PolicyModule):
+        raise ValueError(
+            f"this callback needs a tourgrad.PolicyModule, not {type(module).__name__}"
+        )
+    return module

@@ -1,4 +1,4 @@
-"""Muon for hidden matrices and Adam for the rest, with updates that the device can skip."""
+"""The default optimiser, Muon for hidden matrices and Adam for the rest, and its schedule."""
 
 import math
 from collections import defaultdict
@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.lr_scheduler import LambdaLR
+
+from tourgrad.networks import trained_weights
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., 2024
 _ITERATIONS = 5
 _MOMENTUM = 0.9
 _WEIGHT_DECAY = 0.02  # Muon's steps never shrink, so nothing else bounds the weights of a long run
+_WARM_UP = 0.02  # of the run
 
 
 class MuonAdam(torch.optim.Optimizer):
@@ -24,7 +28,7 @@ class MuonAdam(torch.optim.Optimizer):
 
     def __init__(self, groups: Iterable[dict[str, Any]], lr: float) -> None:
         super().__init__(groups, {"lr": lr, "muon": False})
-        self.skip = torch.zeros((), device=self.param_groups[0]["params"][0].device)
+        self.skip = torch.zeros((), device=self.param_groups[-1]["params"][0].device)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -52,6 +56,8 @@ class MuonAdam(torch.optim.Optimizer):
             torch._foreach_sub_(weights, update.unbind())
 
     def _adam(self, params: list[Tensor], lr: float) -> None:
+        if not params:
+            return
         states = [self.state[param] for param in params]
         for param, state in zip(params, states, strict=True):
             if not state:
@@ -74,6 +80,32 @@ class MuonAdam(torch.optim.Optimizer):
             eps=1e-8,
             maximize=False,
         )
+
+
+class RunSchedule(LambdaLR):
+    """A rate that follows the run's fraction, which a resumed run knows without any saved state."""
+
+    def restart(self, peak: float) -> None:
+        """Apply a peak and a fraction that may have changed since the optimiser was saved."""
+        self.base_lrs = [peak] * len(self.base_lrs)
+        for group, factor in zip(self.optimizer.param_groups, self.lr_lambdas, strict=True):
+            group["lr"] = peak * factor(self.last_epoch)
+
+
+def linear_decay(fraction: float) -> float:
+    return min(0.05 + fraction / _WARM_UP, 1) * (1 - fraction)
+
+
+def hidden_matrices(policy: nn.Module) -> list[nn.Parameter]:
+    """The weights that Muon may train: all matrices but those of coordinates and of a scalar."""
+    return [w for w in trained_weights(policy) if w.ndim == 2 and min(w.shape) > 2]
+
+
+def split_weights(optimizer: torch.optim.Optimizer, policy: nn.Module) -> list[list[Any]]:
+    """The optimiser's weights that have a gradient: the policy's, and all others."""
+    own = set(policy.parameters())
+    weights = [w for group in optimizer.param_groups for w in group["params"] if w.grad is not None]
+    return [[w for w in weights if w in own], [w for w in weights if w not in own]]
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:

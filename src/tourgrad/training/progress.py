@@ -1,11 +1,17 @@
 """How far a run has come, which drives its random streams and its schedules."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+import time
+import uuid
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Timer
+
+Kind = TypeVar("Kind")
+
+_HALFWAY = 2000  # the step at which the schedules of a run without an end are half done
 
 
 @dataclass
@@ -13,11 +19,14 @@ class Progress:
     """The seed and the counters of a run, over all ranks and all resumptions."""
 
     seed: int
+    run: str = ""  # tells a run's checkpoints from another's
     batches: int = 0
     instances: int = 0
     tours: int = 0
     seconds: float = 0.0
     skipped_updates: int = 0
+    fraction: float = 0.0  # of the schedules that is done
+    results: dict[str, float] = field(default_factory=dict)  # of the latest validation or test
 
     def count(self, instances: int, k: int) -> None:
         self.batches += 1
@@ -25,18 +34,66 @@ class Progress:
         self.tours += instances * k
 
 
-def total_steps(trainer: Trainer) -> float:
-    """The run's optimiser steps, which are infinite if only time ends it."""
-    steps = trainer.estimated_stepping_batches
-    return steps if steps >= 0 else math.inf
+class Pace(Callback):
+    """Keeps a run's clock and its `fraction`, and has the run validated at its end."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.steps = math.inf
+        self.has_end = False
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        steps = trainer.estimated_stepping_batches
+        self.steps = steps if steps >= 0 else math.inf
+        self.has_end = self.steps < math.inf or _timer(trainer) is not None
+        self.progress.fraction, self._clock = 0.0, time.perf_counter()
+        if is_new_run(trainer):
+            self.progress.run = trainer.strategy.broadcast(uuid.uuid4().hex)
+        self._update(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self._update(trainer)
+        if self.progress.fraction == 1 or trainer.should_stop:
+            # Lightning validates a run that ends within an epoch only if it is told to stop.
+            trainer.should_stop = True
+            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self._tick()
+
+    def fraction_at(self, step: int) -> float:
+        """The run's fraction once it has made `step` steps, by its steps or else by its time."""
+        by_steps = step / self.steps if self.has_end else step / (step + _HALFWAY)
+        return min(max(by_steps, self.progress.fraction), 1.0)
+
+    def _update(self, trainer: Trainer) -> None:
+        if timer := _timer(trainer):  # by rank 0's clock
+            self.progress.fraction = trainer.strategy.broadcast(
+                timer.time_elapsed() / _budget(timer)
+            )
+        self.progress.fraction = self.fraction_at(trainer.global_step)
+        self._tick()
+
+    def _tick(self) -> None:
+        earlier, self._clock = self._clock, time.perf_counter()
+        self.progress.seconds += self._clock - earlier
 
 
-def fraction_done(trainer: Trainer, steps: float) -> float:
-    """The share of its steps or of its time that the run has used, by rank 0's clock."""
-    fraction = trainer.global_step / steps
-    if timer := _timer(trainer):
-        fraction = max(fraction, trainer.strategy.broadcast(timer.time_elapsed() / _budget(timer)))
-    return min(fraction, 1.0)
+def is_new_run(trainer: Trainer) -> bool:
+    return trainer.global_step == 0 and trainer.ckpt_path is None
+
+
+def is_ending(trainer: Trainer, progress: Progress) -> bool:
+    """Whether the step just made was the run's last."""
+    too_early = trainer.global_step < (trainer.min_steps or 0)
+    too_early |= trainer.current_epoch + trainer.is_last_batch < (trainer.min_epochs or 0)
+    return progress.fraction == 1 or (trainer.should_stop and not too_early)
+
+
+def is_log_step(trainer: Trainer, progress: Progress) -> bool:
+    every = max(trainer.log_every_n_steps, 1)  # type: ignore[attr-defined]
+    return trainer.global_step % every == 0 or is_ending(trainer, progress)
 
 
 def length_settings(trainer: Trainer) -> dict[str, Any]:
@@ -47,9 +104,13 @@ def length_settings(trainer: Trainer) -> dict[str, Any]:
     return settings | {"max_time": {"seconds": round(_budget(timer))} if timer else None}
 
 
+def callbacks_of(trainer: Trainer, kind: type[Kind]) -> list[Kind]:
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return [callback for callback in callbacks if isinstance(callback, kind)]
+
+
 def _timer(trainer: Trainer) -> Timer | None:
-    timers = (c for c in trainer.callbacks if isinstance(c, Timer))  # type: ignore[attr-defined]
-    return next((timer for timer in timers if timer.time_remaining() is not None), None)
+    return next((t for t in callbacks_of(trainer, Timer) if t.time_remaining() is not None), None)
 
 
 def _budget(timer: Timer) -> float:

@@ -5,10 +5,11 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from tourgrad.arguments import import_path
+from tourgrad.problems.base import checked_costs
 from tourgrad.problems.tsp.instances import Batch
 from tourgrad.problems.tsp.metrics import tour_edges
 
@@ -42,25 +43,39 @@ class Cost:
         try:
             with torch.autocast(tours.device.type, enabled=False):
                 result = self._function(*inputs)
-            if not isinstance(result, Tensor):
-                result = torch.from_numpy(np.array(result, dtype=np.float64))
         except Exception as error:
             kind = "tensors" if self._takes_tensors else "NumPy arrays"
             raise ValueError(f"the cost {self.name}, given {kind}, raised {error!r}") from error
-        if result.shape != tours.shape[:2]:
-            raise ValueError(
-                f"the cost {self.name} returned shape {tuple(result.shape)}, "
-                f"not [batch, k] = {tuple(tours.shape[:2])}"
-            )
-        if not result.isfinite().all():
-            raise ValueError(f"the cost {self.name} returned NaN or infinity")
-        return result.to(tours.device, torch.float64)
+        return checked_costs(result, tours, self.name)
+
+    def needs_orientation(self) -> bool:
+        """Whether turning or shrinking an instance may change which of its tours are better."""
+        if self._function is None:
+            return False
+        coords, tours = _probes()
+        turn = 0.7 * torch.tensor([[0.6, 0.8], [0.8, -0.6]], dtype=coords.dtype)
+        try:
+            before, after = (self(Batch(x), tours) for x in (coords, (coords - 0.5) @ turn + 0.5))
+        except ValueError:  # it takes only its own instances
+            return True
+        return not torch.equal(before.argsort(stable=True), after.argsort(stable=True))
+
+    def needs_first_city(self) -> bool:
+        """Whether the same round trip is seen to cost more from one first city than another."""
+        if self._function is None:
+            return False
+        coords, tours = _probes()
+        try:
+            once, again, rolled = (self(Batch(coords), tours.roll(by, -1)) for by in (0, 0, 1))
+        except ValueError:
+            return False
+        return torch.equal(once, again) and not torch.allclose(once, rolled, rtol=1e-4)
 
 
-def import_path(thing: Any) -> str:
-    """The dotted path of a function, or of an object's class."""
-    named = thing if hasattr(thing, "__qualname__") else type(thing)
-    return f"{named.__module__}.{named.__qualname__}"
+def _probes() -> tuple[Tensor, Tensor]:
+    generator = torch.Generator().manual_seed(0)
+    coords = torch.rand(4, 12, 2, generator=generator, dtype=torch.float64)
+    return coords, torch.rand(4, 8, 12, generator=generator).argsort()
 
 
 def _resolve(cost: str | Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,58 @@
+"""Which runs a study's report is of. Its directory may also hold those of earlier versions."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import yaml
+
+from tourgrad.analysis.logs import Run, read_run
+from tourgrad.analysis.study import run_path
+from tourgrad.output import write_atomically
+from tourgrad.runs.directory import read_mapping
+from tourgrad.runs.settings import Config, Length, differences, flatten
+
+_FILE = "report.yaml"
+
+
+@dataclass
+class Plan:
+    """A study as it last ran, which the directory keeps so that the report can be rebuilt."""
+
+    arms: dict[str, Config]  # each arm's name, as typed, and all its settings
+    seeds: list[int]
+    target_gap: float | None = None
+
+    @classmethod
+    def read(cls, directory: Path) -> "Plan":
+        saved = read_mapping(directory / _FILE, needs=())
+        if "arms" in saved:
+            return cls(saved["arms"], saved.get("seeds", []), saved.get("target_gap"))
+        # With no record, each folder is an arm, and its longest run has the arm's settings.
+        folders = (config.parent for config in sorted(directory.glob("*/seed */config.yaml")))
+        runs = [run for folder in folders if (run := read_run(folder, folder.parent.name))]
+        arms = {run.arm: run.config for run in sorted(runs, key=lambda run: Length.of(run.config))}
+        return cls(arms, sorted({run.seed for run in runs}), saved.get("target_gap"))
+
+    def write(self, directory: Path) -> None:
+        write_atomically(directory / _FILE, yaml.safe_dump(asdict(self), sort_keys=False).encode())
+
+    def runs(self, directory: Path) -> tuple[list[Run], list[str]]:
+        """The runs that follow the plan, and a note on each that has other settings."""
+        runs, outdated = [], []
+        for arm, settings in self.arms.items():
+            for seed in self.seeds:
+                if run := read_run(directory / run_path(arm, seed), arm):
+                    changed = _changes(run.config, settings)
+                    outdated += [f"{arm} (seed {seed}) was trained with {changed}"] * bool(changed)
+                    runs += [run] * (not changed)
+        return runs, outdated
+
+
+def _changes(had: Config, planned: Config) -> str:
+    changed = differences(had, planned, given=[key for key, _ in flatten(planned)])
+    changed.pop("seed_everything", None)
+    if Length.of(had) != Length.of(planned):
+        changed["the length"] = (Length.of(had), Length.of(planned))
+    if changed.get("model.policy.canonical_frame") == (True, None):  # format 1's default
+        del changed["model.policy.canonical_frame"]
+    return "; ".join(f"{key} {old}, not {new}" for key, (old, new) in changed.items())

@@ -1,0 +1,22 @@
+"""All that is assumed of a batch: its tensors, however nested, have a row for each instance."""
+
+from typing import Any
+
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+
+def select(batch: Any, rows: slice) -> Any:
+    return apply_to_collection(batch, Tensor, lambda part: part[rows] if part.ndim else part)
+
+
+def tensors_in(batch: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    apply_to_collection(batch, Tensor, found.append)
+    return found
+
+
+def is_empty(batch: Any) -> bool:
+    """Whether the batch holds no instance, as a rank's share of a small set may."""
+    rows = [len(part) for part in tensors_in(batch) if part.ndim]
+    return bool(rows) and not any(rows)

@@ -1,0 +1,49 @@
+"""The options of `fit`, `validate` and `test`."""
+
+from typing import Literal
+
+from pytorch_lightning import Trainer
+from pytorch_lightning.cli import LightningArgumentParser
+from torch import nn
+
+from tourgrad.arguments import build
+from tourgrad.estimators import Estimator
+from tourgrad.problems.base import Problem
+from tourgrad.training.data import ProblemDataModule
+from tourgrad.training.module import PolicyModule
+from tourgrad.training.tsp_data import TSPDataModule
+from tourgrad.training.tsp_module import TSPModule
+
+
+def add_options(parser: LightningArgumentParser, is_tsp: bool) -> None:
+    parser.add_lightning_class_args(Trainer, "trainer")
+    parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
+    if is_tsp:
+        parser.add_argument("--problem", type=Literal["tsp"] | None, help="Or a Problem's path.")
+        parser.add_lightning_class_args(TSPModule, "model")
+        parser.add_lightning_class_args(TSPDataModule, "data")
+    else:
+        parser.add_subclass_arguments(Problem, "problem", fail_untyped=False)
+        parser.add_class_arguments(PolicyModule, "model", skip={"cost"}, fail_untyped=False)
+        parser.add_lightning_class_args(ProblemDataModule, "data")
+        for group in ("model", "data"):
+            parser.link_arguments("problem", f"{group}.problem", apply_on="instantiate")
+    parser.add_subclass_arguments(Estimator, "estimator", fail_untyped=False)
+    parser.add_optimizer_args()
+    parser.add_lr_scheduler_args()
+    for name, text in {
+        "run_dir": "The run to start or go on with, or whose best checkpoint to evaluate.",
+        "ckpt_path": "A checkpoint to resume or evaluate, or last, best or pretrained.",
+        "init_weights": "A checkpoint, or pretrained, whose policy a new run starts from.",
+    }.items():
+        parser.add_argument(f"--{name}", type=str | None, help=text)
+    parser.add_argument(
+        "--checkpoint_seconds", type=float, default=300, help="The longest time between saves."
+    )
+    parser.add_argument(
+        "--matmul_precision",
+        type=Literal["highest", "high", "medium"],
+        default="highest",
+        help="Of float32 products. On a GPU, high allows TF32.",
+    )
+    parser.add_instantiator(build, nn.Module)  # so that a user's class has its arguments saved

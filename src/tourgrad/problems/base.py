@@ -1,0 +1,114 @@
+"""What a problem supplies: a cost and, where it has them, instances, networks and references."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tourgrad.arguments import Recorded, import_path
+from tourgrad.networks import evaluating
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Problem(Recorded, ABC):
+    """Only `cost` is required. A feature that needs another method says so.
+
+    A batch is a tensor, or a tuple or dict of tensors, with a row for each instance.
+    """
+
+    @abstractmethod
+    def cost(self, batch: Any, sequences: Tensor) -> Any:
+        """`[batch, k]` numbers to minimise, for `sequences[batch, k, length]`: a black box."""
+
+    def instances(self, count: int) -> Any:
+        """A batch of random instances, from torch's global generator, which is seeded for it."""
+        raise self._lacks("instances(count)", "pass a DataLoader")
+
+    def policy(self) -> nn.Module:
+        """The default policy: a module from a batch to an `Autoregressive`."""
+        raise self._lacks("policy()", "give a policy")
+
+    def critic(self) -> nn.Module:
+        """A module from a batch to a number for each instance, for `Critic`."""
+        raise self._lacks("critic()", "give Critic a network")
+
+    def reference(self, batch: Any) -> Tensor | None:
+        """The `[batch]` optimal or best known costs, to report a gap to."""
+        return None
+
+    def picture(self, batch: Any, sequences: Tensor, costs: Tensor) -> "Figure | None":
+        """A few instances with their `sequences[batch, length]`, all on the CPU."""
+        return None
+
+    def relaxed_cost(self, batch: Any, steps: Tensor) -> Tensor:
+        """The cost as a differentiable function of one-hot `steps[batch, k, length, tokens]`."""
+        raise ValueError(
+            f"a relaxation cannot differentiate the black-box cost {self.name}: "
+            "choose an estimator such as LeaveOneOut"
+        )
+
+    # How training uses the above. Few problems change these.
+
+    @property
+    def name(self) -> str:
+        """Of the cost, in checkpoints and errors."""
+        return import_path(self)
+
+    def accept(self, batch: Any) -> Any:
+        """What any DataLoader yields, in the form that the other methods take."""
+        return batch
+
+    def apply(self, network: nn.Module, batch: Any) -> Any:
+        return network(batch)
+
+    def check_policy(self, policy: nn.Module) -> None:
+        """Refuse a policy that cannot learn this cost."""
+        return
+
+    def greedy(self, policy: nn.Module, batch: Any) -> Tensor:
+        """The `[batch, 1, length]` sequences that a policy is judged by."""
+        with evaluating(policy):
+            return self.apply(policy, batch).greedy().sequences
+
+    @torch.no_grad()
+    def evaluate(self, batch: Any, sequences: Tensor) -> Tensor:
+        """The checked cost. It gets a copy, so that writing to it cannot spoil the gradient."""
+        with torch.autocast(sequences.device.type, enabled=False):
+            return checked_costs(self.cost(batch, sequences.clone()), sequences, self.name)
+
+    def _lacks(self, method: str, remedy: str) -> ValueError:
+        return ValueError(f"{self.name} defines no {method}: {remedy}")
+
+
+class BlackBox(Problem):
+    """The problem of which nothing is known but a function `cost(batch, sequences)`."""
+
+    def __init__(self, function: Callable[[Any, Tensor], Any]) -> None:
+        self.function = function
+
+    @property
+    def name(self) -> str:
+        return import_path(self.function)
+
+    def cost(self, batch: Any, sequences: Tensor) -> Any:
+        return self.function(batch, sequences)
+
+
+def checked_costs(result: Any, sequences: Tensor, name: str) -> Tensor:
+    """What a user's cost returned, as `[batch, k]` numbers beside `sequences`."""
+    if not isinstance(result, Tensor):
+        result = torch.from_numpy(np.array(result, dtype=np.float64))
+    if result.shape != sequences.shape[:2]:
+        raise ValueError(
+            f"the cost {name} returned shape {tuple(result.shape)}, "
+            f"not [batch, k] = {tuple(sequences.shape[:2])}"
+        )
+    # On a device this would make each step wait. There, such an update is dropped instead.
+    if result.is_cpu and not result.isfinite().all():
+        raise ValueError(f"the cost {name} returned NaN or infinity")
+    return result.to(sequences.device, torch.float64)

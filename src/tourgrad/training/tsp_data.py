@@ -1,0 +1,237 @@
+"""The TSP's instances for a Trainer: random ones, the standard sets, or a user's files."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from tourgrad.formats import read_instances
+from tourgrad.policies.decoder import slices
+from tourgrad.problems.tsp.instances import (
+    MAX_CITIES,
+    STANDARD_SEEDS,
+    Batch,
+    Instance,
+    Layout,
+    Split,
+    group,
+    random_instances,
+    random_numbers,
+    standard_set,
+)
+from tourgrad.problems.tsp.optima import cache_optima, cached_optima, shipped_optima
+from tourgrad.problems.tsp.references import describe, references, with_references
+from tourgrad.training.data import StreamDataModule, loader_of
+
+_log = logging.getLogger(__name__)
+
+Files = str | list[str] | None
+
+DEFAULT_CITIES = 20
+
+_DEFAULT_SET_SIZE = 1000
+_PREDICT_CHUNK = 1024
+_HELD_OUT_SHARE = 10  # one instance in so many
+
+
+class Unsolved:
+    """Instances to predict, in a box that Lightning does not take apart."""
+
+    def __init__(self, instances: Sequence[Instance]) -> None:
+        self.instances = instances
+
+
+class TSPDataModule(StreamDataModule):
+    """Random instances, or a user's own. Each `*_file` is a file, a folder or a list of them.
+
+    Args:
+        num_cities: Cities in a random instance, or a range `[smallest, largest]`, from which each
+            step draws one size, log-uniformly. If unset, 20.
+        grow_from: A curriculum: instances start with this many cities, and reach `num_cities` two
+            thirds into the run.
+        batch_size: Instances in a step, on each rank.
+        steps_per_epoch: Batches between validations.
+        layout: How random cities lie. `mixed` is three quarters uniform and one quarter clustered.
+        val_size: Validation instances, of each end of a range of sizes. If unset: all of a file,
+            or else those of the first 1,000 whose optima are shipped, or else 1,000.
+        test_size: Test instances. If unset: all of a file, or else all whose optima are shipped,
+            or else 1,000.
+        train_file: Train on these instances instead of random ones. Without `val_file`, a tenth of
+            them, and at most 1,000, are held out to validate on.
+        val_file: Validate on these instances.
+        test_file: Test on these instances.
+        predict_file: The instances that `Trainer.predict` solves.
+        compute_optima: Prove and cache the optima that are not shipped, so as to report a gap.
+        columns: The coordinates' columns in a table, as `X,Y`: names, or numbers from 1.
+        optima: A table of the instances' names and known optimal lengths, as TSPLIB's.
+    """
+
+    def __init__(
+        self,
+        num_cities: int | tuple[int, int] | None = None,
+        grow_from: int | None = None,
+        batch_size: int = 64,
+        steps_per_epoch: int = 250,
+        layout: Layout = "uniform",
+        val_size: int | None = None,
+        test_size: int | None = None,
+        train_file: Files = None,
+        val_file: Files = None,
+        test_file: Files = None,
+        predict_file: Files = None,
+        compute_optima: bool = False,
+        columns: str | None = None,
+        optima: str | None = None,
+    ) -> None:
+        super().__init__(batch_size, steps_per_epoch, val_size, test_size)
+        cities = DEFAULT_CITIES if num_cities is None else num_cities
+        self._range: list[int] = np.broadcast_to(cities, 2).tolist()
+        if not 3 <= self._range[0] <= self._range[1] <= MAX_CITIES:
+            raise ValueError(f"num_cities must ascend from 3 to {MAX_CITIES}, not {num_cities}")
+        if grow_from is not None and (train_file or not 3 <= grow_from <= self._range[0]):
+            raise ValueError("grow_from must be from 3 to num_cities, and needs random instances")
+        self.num_cities, self.grow_from, self.layout = num_cities, grow_from, layout
+        self.compute_optima = compute_optima
+        named = {"train": train_file, "val": val_file, "test": test_file, "predict": predict_file}
+        self._paths = {use: str(files) for use, files in named.items() if files}
+        if (columns or optima) and not self._paths:
+            raise ValueError("columns and optima describe files of instances, and none is given")
+        self._own = {use: read_instances(x, columns, optima) for use, x in named.items() if x}
+        if train_file and not val_file:
+            self._own["train"], self._own["val"] = _hold_out(self._own["train"], val_size)
+            self._paths["val"] = self._paths["train"]
+        self._pools = [batch for _, batch in group(self._own.get("train", []))]
+        if any(batch.num_cities < 3 for batch in self._pools):
+            raise ValueError(f"{train_file}: instances to train on need at least 3 cities")
+
+    @property
+    def has_test_set(self) -> bool:
+        """Random instances stand in for a user's own only if their size was asked for."""
+        return "test" in self._own or "train" not in self._own or self.num_cities is not None
+
+    @property
+    def largest_size(self) -> int:
+        return max((batch.num_cities for batch in self._pools), default=self._range[1])
+
+    def draw(self, key: int, number: int, first: int, count: int) -> Batch:
+        """The size follows from the batch's number, so that it is the same on each rank."""
+        size_generator = np.random.default_rng([key, number])
+        if not self._pools:
+            low, high = self._range
+            size = min(int(low * ((high + 1) / low) ** size_generator.random()), high)
+            if self.grow_from is not None:
+                grown = min(1.5 * self.progress.fraction, 1)
+                size = round(self.grow_from + (size - self.grow_from) * grown)
+            return Batch(random_instances(key, first, count, size, self.layout))
+        counts = np.array([len(batch.coords) for batch in self._pools])
+        pool = self._pools[size_generator.choice(len(counts), p=counts / counts.sum())]
+        picks = random_numbers([key, 0], first, count, blocks=1)[:, 0, 0]
+        return pool.select((picks * len(pool.coords)).long())
+
+    def prepare_data(self) -> None:
+        """One process of each node proves the optima, which the others then find cached."""
+        if self.trainer and not self.trainer.predicting:
+            self._prove("test" if self.trainer.testing else "val")
+
+    def _prove(self, split: Split) -> None:
+        if not self.compute_optima:
+            return
+        own = self._own_set(split)
+        if own and all(found and found.kind != "reference tour" for found in references(own)):
+            return
+        for batch in [batch for _, batch in group(own)] or self._random_sets(split):
+            if batch.optimum is None:
+                cache_optima(batch)
+
+    def evaluation_set(self, split: Split) -> list[Batch]:
+        self._prove(split)
+        own = self._own_set(split)
+        batches = with_references(own) if own else self._random_sets(split)
+        if self.trainer and any(batch.optimum is None for batch in batches):
+            _log.info(f"The {split} set has no gap until --data.compute_optima=true proves it.")
+        elif self.trainer and own:
+            _log.info(f"The {split} set's gap is to {describe(references(own))}.")
+        most = self.evaluation_batch
+        return [batch.select(rows) for batch in batches for rows in slices(len(batch.coords), most)]
+
+    def _own_set(self, split: Split) -> list[Instance]:
+        return self._own.get(split, [])[: self.sizes[split]]
+
+    def _random_sets(self, split: Split) -> list[Batch]:
+        if split == "test" and not self.has_test_set:
+            raise ValueError(
+                "training is on your own instances: name those to test on as test_file, or the "
+                "size of random ones as num_cities"
+            )
+        return [self._random_set(split, size) for size in sorted(set(self._range))]
+
+    def _random_set(self, split: Split, size: int) -> Batch:
+        count = self.sizes[split]
+        if self.layout == "clustered":
+            count = count or _DEFAULT_SET_SIZE
+            coords = random_instances(STANDARD_SEEDS[split], 0, count, size, self.layout).double()
+            return Batch(coords, optimum=cached_optima(Batch(coords)))
+        optima = shipped_optima(split, size)
+        most = _DEFAULT_SET_SIZE if split == "val" else len(optima)
+        count = count or min(len(optima), most) or _DEFAULT_SET_SIZE
+        batch = Batch(standard_set(split, size, count))
+        return batch._replace(
+            optimum=optima[:count] if count <= len(optima) else cached_optima(batch)
+        )
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        if "predict" not in self._own:
+            raise ValueError("Trainer.predict needs TSPDataModule(predict_file=...)")
+        instances = self._own["predict"]
+        return loader_of([Unsolved(instances[at]) for at in slices(len(instances), _PREDICT_CHUNK)])
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._digests
+
+    @functools.cached_property
+    def _digests(self) -> dict[str, list[str]]:
+        uses = (use for use in ("train", "val") if use in self._own)
+        return {use: [self._paths[use], _digest(self._own[use])] for use in uses}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.trainer and self.trainer.state.fn == "fit":
+            self.check_same_files(state_dict)
+
+    def check_same_files(self, saved: dict[str, Any]) -> None:
+        """Refuse to go on with files that have changed under the same name."""
+        for use, (path, digest) in self.state_dict().items():
+            if use in saved and saved[use][0] == path and saved[use][1] != digest:
+                raise ValueError(
+                    f"{path} holds other instances than when the run was saved: put them back, or "
+                    "start a new run with --init_weights"
+                )
+
+
+def _hold_out(instances: list[Instance], most: int | None) -> tuple[list[Instance], list[Instance]]:
+    """Instances to train on and to validate on. A file of few keeps all for both."""
+    count = len(instances) // _HELD_OUT_SHARE
+    if not count:
+        _log.info(f"Validating on the {len(instances)} training instance(s): too few to hold out.")
+        return instances, instances
+    if most is not None and most >= len(instances):
+        raise ValueError(
+            f"val_size {most} would leave none of {len(instances)} instances to train on"
+        )
+    count = most or min(count, _DEFAULT_SET_SIZE)
+    _log.info(f"Holding out {count} of the {len(instances)} training instances to validate on.")
+    held = set(np.linspace(0, len(instances), count, endpoint=False).astype(int).tolist())
+    return [x for i, x in enumerate(instances) if i not in held], [
+        instances[i] for i in sorted(held)
+    ]
+
+
+def _digest(instances: list[Instance]) -> str:
+    digest = hashlib.sha256()
+    for instance in instances:
+        digest.update(f"{instance.metric} {len(instance.coords)}".encode())
+        digest.update(instance.coords.tobytes())
+    return digest.hexdigest()
