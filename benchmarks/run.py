@@ -6,6 +6,7 @@ that has it. Each part prints a Markdown table.
 
 import argparse
 
+import reading
 import running
 import solving
 import speed
@@ -22,6 +23,7 @@ PARTS = {
     "scaling": running.scaling,
     "memory": running.memory,
     "pretrained": solving.pretrained,
+    "reading": reading.tables,
     "gpu": speed.gpu,
 }
 

@@ -43,8 +43,6 @@ def _commands():
 
 def _tsplib(folder):
     """`folder` holds TSPLIB's files, and optima.txt with lines of `name : length`."""
-    lines = (line.split(":") for line in (folder / "optima.txt").read_text().splitlines())
-    optima = {name.strip(): int(length.split()[0]) for name, length in lines}
     header("instance", "metric", "greedy gap %", "default gap %", "default s")
     small = []
     for path in sorted(
@@ -56,7 +54,7 @@ def _tsplib(folder):
             continue
         (greedy,), start = tg.solve(instance, decode="greedy"), time.perf_counter()
         (best,), seconds = tg.solve(instance), time.perf_counter() - start
-        gaps = [100 * (found.length / optima[path.stem] - 1) for found in (greedy, best)]
+        gaps = [100 * (found.length / instance.optimum - 1) for found in (greedy, best)]
         row(path.stem, instance.metric, *(f"{x:.2f}" for x in gaps), f"{seconds:.1f}")
         if instance.metric == "EUC_2D" and len(instance.coords) <= 200:
             small.append(gaps[1])

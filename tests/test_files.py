@@ -101,6 +101,27 @@ def test_a_tour_beside_a_file_is_its_reference(name, text):
     assert tg.read_instances("a.csv")[0].reference_tour.tolist() == [0, 2, 1, 3]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "b : 5 (CEIL_2D)\nb : 1234.5 (EUC_2D)\n",
+        "# name length\nother 7\nB.tsp   1234.5\n",
+        'cities,name,best known\n7,b,"1,234.5"\n9,open,\n',
+        "Länge;Name\n1.234,5;small\n",
+    ],
+)
+def test_a_table_of_optima_as_people_save_it(folder, text):
+    (folder / "optima.txt").write_text(text, "utf-8")
+    assert tg.read_instances("set/b.tsp")[0].optimum == 1234.5
+
+
+@pytest.mark.parametrize("text", ["b,7,183\n", "b : 183\nb : 184\n", "b : 0\n", "a : 1\nb : ?\n"])
+def test_a_doubtful_table_of_optima_is_refused(folder, text):
+    Path("best.txt").write_text(text)
+    with pytest.raises(ValueError, match=r"best\.txt: line"):
+        tg.read_instances("set/b.tsp", optima="best.txt")
+
+
 def test_a_stale_tour_or_table_is_reported_and_stops_nothing(tourgrad):
     Path("a.csv").write_text(RECTANGLE)
     Path("a.tour").write_text("TOUR_SECTION\n1 2 3 -1")

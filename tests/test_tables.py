@@ -106,6 +106,10 @@ def test_an_ordinary_file_has_its_right_outcome(name):
         ("x,y,x_error,z_score\n" + after(CSV, ["1,2"] * 4), None),
         ("x,y,note\n" + after(CSV, ['"Main St 1,\n12345 Town"', "", '5" nails', ""]), None),
         ("x,y,,\n" + CSV, None),
+        (before([","] * 4, CSV), None),
+        ("name, x, y\n" + before(NAMES, CSV).replace(",", ", "), NAMES),
+        ("My cities,,\n,,\n" + before(NAMES, CSV), NAMES),
+        (before(["<b>a</b>", *"bcd"], CSV), ["<b>a</b>", *"bcd"]),
         ("Tour 2024\n\nOrt;x;y\n" + before(NAMES, GERMAN, ";"), NAMES),
         (before(NAMES, CSV), NAMES),
         (before(NAMES, CSV).encode("cp1252"), NAMES),
@@ -116,6 +120,11 @@ def test_an_ordinary_file_has_its_right_outcome(name):
         (",0,1\n" + before(range(4), CSV), [0, 1, 2, 3]),
         ("# x y\n" + before(range(4), SPACED, " "), [0, 1, 2, 3]),
         ('"x" "y"\n' + before([f'"{name}"' for name in NAMES], SPACED, " "), NAMES),
+        (
+            '"id" "x" "y"\n' + before(['"7" 1', '"5" 2', '"9" 3', '"2" 4'], SPACED, " "),
+            [1, 2, 3, 4],
+        ),
+        ("  x y\n" + before(range(4), SPACED, " "), [0, 1, 2, 3]),
         ("id,x,y\n" + before([1.0, 2.0, 3.0, 4.0], CSV), [1, 2, 3, 4]),
         ("ID,x,y\n" + before(["07", 8, 70, 9], CSV), ["07", "8", "70", "9"]),
         ("id,x,y\n" + before("abca", CSV), None),
@@ -165,6 +174,8 @@ def test_latitude_and_longitude_are_on_the_earth(text, columns):
         ("lat,lon\n" + CSV, "line 2: no such latitude", "x=lat,y=lon"),
         ("0,1\n" + CSV, "may be a header", "0,1"),
         ("4 2\n" + SPACED, "a count", "4,2"),
+        ("2000 2000\n" + SPACED, "a size", "2000,2000"),
+        ('"V1" "V2"\n' + before(['"a"', '"b"', '"c"', '"d"'], SPACED, " "), "names no x", "V1,V2"),
     ],
 )
 def test_columns_settle_an_ambiguous_table(text, cause, columns):
@@ -172,6 +183,16 @@ def test_columns_settle_an_ambiguous_table(text, cause, columns):
         read(text)
     (instance,) = read(text, columns)
     assert (instance.coords.tolist(), instance.metric) == (POINTS, "euclidean")
+
+
+def test_numbers_that_all_may_have_thousands_are_read_with_a_warning(caplog):
+    assert read("x;y\n1.234;567.890\n")[0].coords.tolist() == [[1.234, 567.89]]
+    assert "line 2: '1.234' may have decimals or thousands" in caplog.text
+
+
+def test_a_comment_that_may_be_a_city_is_dropped_with_a_warning(caplog):
+    assert read("name,x,y\n# 4 Elm St,1,2\nb,3,4\n")[0].ids == ["b"]
+    assert "line 2: '# 4 Elm St' is read as a comment" in caplog.text
 
 
 def test_a_round_first_city_stays_a_city():
@@ -185,6 +206,7 @@ def test_a_round_first_city_stays_a_city():
         ("Dear all,\nhere are my cities.\n", "no row holds two coordinates"),
         ("x,y\n", "no row holds two coordinates"),
         (CSV.replace("-4.0", "NaN"), "line 2: .*NaN"),
+        ("1,2\nNaN,3\n", "line 2: .*NaN, infinite"),
         (CSV.replace("-4.0", ""), "line 2: the city lacks"),
         (CSV.replace("0.5", "oops"), "line 1: 'oops'"),
         (CSV.replace("3.0,-4.0", "#N/A,#N/A"), "line 2: '#N/A'"),
@@ -192,6 +214,13 @@ def test_a_round_first_city_stays_a_city():
         (CSV.replace("9.5", "9.5,1"), "line 4: more cells"),
         (GERMAN.replace("9,5", "9.5"), "line 4: '9.5' does not use"),
         ("Depot,,\n" + before(NAMES, CSV), "'Depot' is a title, or a city"),
+        ("0,1\n35,4\n5,6\n", "line 1: 0,1 may be a header"),
+        ("0,1,2\n" + before(NAMES, CSV), "line 1: 0,1,2 may be a header"),
+        ("6\nx y\n" + SPACED, "the count is 6, but 4"),
+        ("Alder\t7946 0151\nBirch\t7946 0252\n", "no row holds two coordinates"),
+        ("Alder;020 7946 0151\nBirch;020 7946 0252\n", "no row holds two coordinates"),
+        ("lat,NS,lon\n48,N,2\n45,S,170\n", "column 2 gives hemispheres"),
+        ("0\n36 0\n44 65 0\n55 74 15 0\n", "distance matrix"),
         ("New York 1 2\nBoston 3 4\n", "line 1 .*more than a label"),
         ("name x y size\na 1 2 3\n4 5 6\n", "line 3: fewer cells"),
         (before([*NAMES[:3], "Total"], CSV), "line 4: 'Total' looks like no city"),

@@ -3,12 +3,15 @@
 import csv
 import io
 import itertools
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tourgrad.formats.numbers import SEPARATOR, is_number
+
+_log = logging.getLogger(__name__)
 
 DELIMITERS = "\t;| ,"  # ties go to the first, since a comma may be a decimal mark
 
@@ -81,7 +84,7 @@ class Grid:
         lines = [np.empty(0, np.int64)]
         source = rows(text, delimiter, start)
         if "#" in text or "EOF" in text:
-            source = (row for row in source if not is_comment(row[1], delimiter))
+            source = (row for row in source if not _is_dropped(*row, delimiter))
         source = itertools.islice(source, most)
         while block := list(itertools.islice(source, _BLOCK)):
             numbers, cells = zip(*block, strict=True)
@@ -99,6 +102,13 @@ class Grid:
     def column(self, index: int) -> Iterator[str]:
         blocks = (block.split(SEPARATOR) for block in self.blocks[index])
         return map(str.strip, itertools.chain.from_iterable(blocks))
+
+
+def _is_dropped(line: int, cells: list[str], delimiter: str) -> bool:
+    dropped = is_comment(cells, delimiter)
+    if dropped and delimiter != " " and sum(map(is_number, cells)) > 1:
+        _log.warning(f"line {line}: {cells[0][:40]!r} is read as a comment, not as a city")
+    return dropped
 
 
 def _fitted(line: int, cells: list[str], width: int, delimiter: str) -> list[str]:

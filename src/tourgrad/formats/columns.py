@@ -10,14 +10,14 @@ from tourgrad.problems.tsp.metrics import EUCLIDEAN, GREAT_CIRCLE
 Columns = str | Sequence[str | int]
 
 _WORDS = {
-    "lat": r"lat|latitude?|latitudine|breite|breitengrad",
-    "lon": r"lon|long|lng|longitude?|longitudine|l(ä|ae)nge|l(ä|ae)ngengrad",
+    "lat": r"lat|\w*latitude?|latitudine|breite|breitengrad",
+    "lon": r"lon|long|lng|\w*longitude?|longitudine|l(ä|ae)nge|l(ä|ae)ngengrad",
     "x": r"x|x ?(coord|pos)\w*|(coord|pos)\w*x|east|easting",
     "y": r"y|y ?(coord|pos)\w*|(coord|pos)\w*y|north|northing",
     "z": r"z|z ?(coord|pos)\w*|(coord|pos)\w*z",
     "id": r"id|(city|node|point|stop) ?id|no|nr|number|index|node",
     "name": r"name|(city|stop) ?name|city|label|location|place|stop",
-    "instance": r"instance( ?(id|idx|index|name|no|nr|number))?",
+    "instance": r"instance( ?(id|idx|index|name|no|nr|number))?|(inst|problem|graph) ?(id|idx)",
 }
 _AXES = {GREAT_CIRCLE: ("lat", "lon"), EUCLIDEAN: ("x", "y")}
 
@@ -62,13 +62,13 @@ class Choice:
         self.names = [item[2] for item in items if item and item[2]]
         self.roles = [item[1] for item in items if item and item[1]]
         valid_roles = not self.roles or (len(self.roles) == 2 and by_header(self.roles))
-        if not len(parts) == len(set(self.names)) == 2 or not valid_roles:
+        if not len(parts) == len(self.names) == 2 or not valid_roles:
             raise ValueError(f"columns must be two, as X,Y or lat=A,lon=B, not {self.text!r}")
 
     def numbers(self, width: int) -> list[int]:
         """The columns, if both are given by a number that a row of this width has."""
         valid = all(name.isdecimal() and 1 <= int(name) <= width for name in self.names)
-        return [int(name) - 1 for name in self.names] if valid else []
+        return [int(name) - 1 for name in self.names] if valid and len(set(self.names)) == 2 else []
 
     def pairs(self, header: Sequence[str]) -> list[Pair]:
         """Every pair of a header's columns that has the chosen names."""

@@ -23,7 +23,7 @@ _WORKBOOKS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 _MAPS = (".gpx", ".kml", ".kmz", ".geojson", ".geojsonl", ".shp", ".gpkg", ".osm")
 _TEXTS = (".tsp", ".atsp", ".vrp", ".csv", ".tsv", ".tab", ".txt", ".dat", ".in", ".xy", "")
 _NOTES = re.compile(r"\.|~\$|(readme|licen[cs]e|copying|makefile)\b", re.IGNORECASE)
-_MARKUP = re.compile(r"\s*(<[?!]?\w|[\[{]\s*[\[{\"'\d-])")
+_MARKUP = re.compile(r"""\s*(<[?!]|<.*>\s*$|[\[{]\s*[\[{"']|\[[-.\d\s].*\],?\s*$)""", re.MULTILINE)
 
 
 def read_instances(

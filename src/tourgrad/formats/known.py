@@ -1,5 +1,6 @@
 """What is known of a file's instances: a table of optima, or a tour that lies beside it."""
 
+import itertools
 import logging
 import math
 import re
@@ -7,9 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from tourgrad.formats import tours
+from tourgrad.formats.cells import DELIMITERS, Row, is_comment, rows, top
 from tourgrad.formats.common import naming, read_bytes, to_text, unzipped
+from tourgrad.formats.numbers import is_number, parse_columns
 from tourgrad.problems.tsp.instances import Instance
+from tourgrad.problems.tsp.metrics import TSPLIB_METRICS
 
 _log = logging.getLogger(__name__)
 
@@ -18,24 +24,46 @@ _TABLE = re.compile(
     r"(optima|optimal?s?|optimum|solutions|bks|best[ _-]?(known|solutions))(\.txt|\.csv|\.tsv)?",
     re.IGNORECASE,
 )
-_ENTRY = re.compile(r'"?([^\t:;,"]+?)"?[\s:;,]+"?(\d[\d.,]*(?:e[+-]?\d+)?)"?[\s;,]*(\(.*\))?', re.I)
+_LENGTH = re.compile(r"opt|best|bks|length|cost|objective|distance", re.IGNORECASE)
+_FOR_METRIC = re.compile(rf"^([\w.-]+)(.*)\(({'|'.join(TSPLIB_METRICS)})\)", re.MULTILINE)
 
 
 def read_optima(path: Path) -> dict[str, float]:
-    """Lines of a name and a length, as in TSPLIB's `berlin52 : 7542`, by the name in lower case."""
-    optima: dict[str, float] = {}
+    """Rows of a name and a length, as in TSPLIB's `berlin52 : 7542`, by the name in lower case.
+
+    TSPLIB lists one instance under two metrics. Such a length is filed under `name/metric`.
+    """
     with naming(path):
-        for number, line in enumerate(map(str.strip, to_text(read_bytes(path)).splitlines()), 1):
-            if line.startswith("#") or not (entry := _ENTRY.fullmatch(line)):
-                if optima and line.strip(",;") and not line.startswith("#"):
-                    raise ValueError(f"line {number}: {line[:40]!r} is not a name and a length")
-                continue
-            name, length = _key(entry[1]), float(entry[2].rstrip(",").replace(",", "."))
-            if not 0 < length < math.inf or optima.setdefault(name, length) != length:
-                raise ValueError(f"line {number}: {entry[1]!r} needs one positive length")
-        if not optima:
-            raise ValueError("no line holds a name and a length, as in `berlin52 : 7542`")
+        text = re.sub(r"\(.*?\)", "", _FOR_METRIC.sub(r"\1/\3\2", to_text(read_bytes(path))))
+        delimiter = max(f":{DELIMITERS}", key=lambda d: sum(map(_is_entry, top(text, d))))
+        start, name, length = _entries(top(text, delimiter), delimiter)
+        found = (Row(line, list(map(str.strip, row))) for line, row in rows(text, delimiter, start))
+        kept = [row for row in found if row.cell(length) and not is_comment(row.cells, delimiter)]
+        lines = np.array([row.line for row in kept])
+        lengths = parse_columns([[row.cell(length) for row in kept]], lines, delimiter, False)
+        optima: dict[str, float] = {}
+        for row, (value,) in zip(kept, lengths.tolist(), strict=True):
+            if not 0 < value < math.inf or optima.setdefault(_key(row.cell(name)), value) != value:
+                raise ValueError(f"line {row.line}: {row.cell(name)!r} needs one positive length")
     return optima
+
+
+def _is_entry(row: Row) -> bool:
+    return sum(map(bool, row.cells)) > 1 and any(map(is_number, row.cells))
+
+
+def _entries(firsts: list[Row], delimiter: str) -> tuple[int, int, int]:
+    """The first entry's line, and the columns of names and of lengths."""
+    for above, row in itertools.pairwise([Row(0, []), *firsts]):
+        if _is_entry(row) and not is_comment(row.cells, delimiter):
+            used = [column for column, cell in enumerate(row.cells) if cell]
+            name = min(used, key=row.has_number)
+            numbers = [column for column in used if column != name and row.has_number(column)]
+            lengths = [c for c in numbers if len(numbers) == 1 or _LENGTH.search(above.cell(c))]
+            if len(lengths) != 1:
+                raise ValueError(f"line {row.line}: name one of the columns of numbers `optimum`")
+            return row.line, name, lengths[0]
+    raise ValueError("no line holds a name and a length, as in `berlin52 : 7542`")
 
 
 def is_companion(path: Path) -> bool:
@@ -83,8 +111,8 @@ def _is_table(path: Path) -> bool:
 def attach(instances: list[Instance], path: Path, optima: dict[str, float]) -> list[Instance]:
     """Give a file's instances their file and optima, and a lone one the tour beside it."""
     if len(instances) > 1:
-        return [replace(one, file=path, optimum=optima.get(_key(one.name))) for one in instances]
-    optimum = optima.get(_key(unzipped(path).stem), optima.get(_key(instances[0].name)))
+        return [replace(one, file=path, optimum=_optimum(one, optima)) for one in instances]
+    optimum = _optimum(instances[0], optima, unzipped(path).stem)
     instance = replace(instances[0], file=path, optimum=optimum)
     for tour in tours_beside(path) if instance.reference_tour is None else ():
         try:
@@ -92,6 +120,12 @@ def attach(instances: list[Instance], path: Path, optima: dict[str, float]) -> l
         except ValueError as error:  # as when a city has been added since
             _log.warning(f"Not used as a reference: {error}")
     return [instance]
+
+
+def _optimum(instance: Instance, optima: dict[str, float], *aliases: str) -> float | None:
+    names = map(_key, [*aliases, instance.name]) if optima else ()
+    keys = (key for name in names for key in (f"{name}/{instance.metric.lower()}", name))
+    return next((optima[key] for key in keys if key in optima), None)
 
 
 def _key(name: str) -> str:

@@ -1,5 +1,6 @@
 """Where a table's cities start, what separates their cells, and which columns are coordinates."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ Tops = dict[str, list[Row]]  # the first rows, as each delimiter splits them
 
 class Layout(NamedTuple):
     delimiter: str
-    start: int  # the line of the first city
+    start: int  # the first line below the header and titles
     header: list[str]  # a name for each column; all are blank if the table has no header
     pair: Pair
     above: list[Row]  # titles and comments
@@ -23,53 +24,56 @@ class Layout(NamedTuple):
 def find(text: str, choice: Choice | None) -> Layout:
     tops = {delimiter: top(text, delimiter) for delimiter in DELIMITERS}
     widest = max((len(row.cells) for rows in tops.values() for row in rows), default=0)
-    if choice and choice.numbers(widest):
-        return _unnamed(tops, choice)
-    headers = _headers(tops, choice.pairs if choice else columns.by_header)
+    quoted = re.match(r'".*\n"', text) is not None
+    headers = _headers(tops, choice.pairs if choice else columns.by_header, quoted)
     _, layout, pairs = min(headers, key=lambda found: found[0], default=(0, None, []))
-    if layout is None:
-        return _unnamed(tops, choice)
+    if layout is None or (choice and choice.numbers(widest)):
+        return _unnamed(tops, choice, quoted)
     refusals.check_header(layout.header, pairs, layout.above, chosen=bool(choice))
     return layout
 
 
 def _headers(
-    tops: Tops, pairs_of: Callable[[Sequence[str]], list[Pair]]
+    tops: Tops, pairs_of: Callable[[Sequence[str]], list[Pair]], quoted: bool
 ) -> Iterator[tuple[int, Layout, list[Pair]]]:
-    """Each row that names coordinates, with how far below it their columns first hold numbers."""
+    """Each row that names coordinates, ranked by how soon their columns hold numbers below it.
+
+    Spaces lose a tie, as they also follow commas.
+    """
     for delimiter, rows in tops.items():
         for i, row in enumerate(rows):
             body = [below for below in rows[i + 1 :] if not is_comment(below.cells, delimiter)]
             if not body or not pairs_of(row.cells):
                 continue
-            header = _aligned(row.cells, body, delimiter)
+            header = _aligned(row.cells, body, quoted)
             named = pairs_of(header)
             held = [[p for p in named if all(map(below.has_number, p.columns))] for below in body]
             if delimiter != " " and len(body[0].cells) == len(header):
                 held.append(named[:1])  # no sentence, so the header of faulty numbers
             if pairs := next(filter(None, held), None):
-                layout = Layout(delimiter, body[0].line, header, pairs[0], rows[:i])
-                yield held.index(pairs), layout, pairs
+                layout = Layout(delimiter, rows[i + 1].line, header, pairs[0], rows[:i])
+                yield 2 * held.index(pairs) + (delimiter == " "), layout, pairs
 
 
-def _aligned(header: list[str], body: list[Row], delimiter: str) -> list[str]:
-    """NumPy writes `# ` before a header, and R leaves out the name of its column of row names."""
-    widths, firsts = {len(row.cells) for row in body}, [row.cells[0] for row in body]
-    if header[0] == "#" and widths == {len(header) - 1}:
+def _aligned(header: list[str], body: list[Row], quoted: bool) -> list[str]:
+    """NumPy writes `# ` before a header. R quotes its row names, and gives them no header."""
+    widths, firsts = {row.filled for row in body}, [row.cells[0] for row in body]
+    if header[:1] == ["#"] and widths == {len(header) - 1}:
         return header[1:]
-    counted = firsts == [str(i + 1) for i in range(len(body))]
-    row_names = counted or (delimiter == " " and not any(map(is_number, firsts)))
-    one_more = widths == {len(header) + 1} and all(row.cells[-1] for row in body)
-    return ["", *header] if row_names and one_more and 0 not in columns.labels(header) else header
+    counted = any(firsts == [str(i + start) for i in range(len(body))] for start in (0, 1))
+    row_names = quoted or (counted and 0 not in columns.labels(header))
+    return ["", *header] if row_names and widths == {len(header) + 1} else header
 
 
-def _unnamed(tops: Tops, choice: Choice | None) -> Layout:
+def _unnamed(tops: Tops, choice: Choice | None, quoted: bool) -> Layout:
     """Columns chosen by number, or else rows of two numbers, perhaps after one label."""
+    if not choice and any(row.filled > 1 and not row.has_number(0) for row in tops["\t"][-1:]):
+        tops = tops | {" ": []}  # what follows a label and a tab is one cell
     delimiter = max(tops, key=lambda d: sum(_is_data(row, d) for row in tops[d]))
     rows = [row for row in tops[delimiter] if not is_comment(row.cells, delimiter)]
     first = next((i for i, row in enumerate(rows) if _is_data(row, delimiter)), None)
     if first is None:
-        rows = max(tops.values(), key=lambda rows: sum(len(row.cells) > 2 for row in rows))
+        rows = tops[max(tops, key=lambda d: sum(len(r.cells) > 1 for r in tops[d]) - (d == " "))]
         raise ValueError(refusals.diagnosis(rows[0].cells if rows else [], rows[1:]))
     width = max(len(row.cells) for row in rows[first:]) if choice else rows[first].filled
     used = [column for column in range(width) if any(row.cell(column) for row in rows[first:])]
@@ -80,6 +84,7 @@ def _unnamed(tops: Tops, choice: Choice | None) -> Layout:
             break
         first -= 1
     body, last = rows[first:], rows[first - 1].cells if first else []
+    last = _aligned(last, body, quoted) if quoted else last
     header = last if len(last) >= body[0].filled and sum(map(bool, last)) > 1 else []
     above = [row for row in tops[delimiter] if row.line < body[0].line]
     if choice and not chosen:
@@ -88,7 +93,7 @@ def _unnamed(tops: Tops, choice: Choice | None) -> Layout:
     if body[0].cells == ["", "0", "1"] and body[1:]:  # pandas' header above its index
         header, body = body[0].cells, body[1:]
     elif not choice:
-        refusals.check_plain(header, body, used, last)
+        refusals.check_plain(header, body, used, above)
     header = header + [""] * (width - len(header))
     pair = choice.pair(chosen, header) if choice else Pair((chosen[0], chosen[1]), EUCLIDEAN)
     return Layout(delimiter, body[0].line, header, pair, above)
@@ -96,4 +101,6 @@ def _unnamed(tops: Tops, choice: Choice | None) -> Layout:
 
 def _is_data(row: Row, delimiter: str) -> bool:
     texts = [cell for cell in row.cells if not is_number(cell)]
-    return len(row.cells) - len(texts) > 1 and (delimiter != " " or "," not in "".join(texts))
+    return len(row.cells) - len(texts) > 1 and (
+        delimiter != " " or not re.search("[,;|]", "".join(texts))
+    )

@@ -1,10 +1,13 @@
 """Numbers as spreadsheets write them, with a decimal point or comma and perhaps grouped digits."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+_log = logging.getLogger(__name__)
 
 SEPARATOR = "\0"  # between the cells of a block, which are read at once. No text holds it.
 
@@ -43,15 +46,16 @@ def parse_columns(
         line, text = cell(max(map(len, readings.values())))
         raise ValueError(f"line {line}: {_fault(text)}")
     mark, values = valid[0], readings[valid[0]]
-    if len(valid) == 2 and not degrees:  # every mark is followed by three digits, as in 1.234
-        marked = values != readings[valid[1]]
-        unusual = mark != ("," if delimiter == ";" else ".")
-        if unusual and marked.any() and (delimiter == "," or not marked.all()):
-            line, text = cell(int(marked.argmax()))
+    # Where both readings work, every mark is followed by three digits, as in 1.234.
+    marked = (values != readings[valid[-1]]) & ~np.isnan(values)
+    if marked.any() and not degrees and mark != ("," if delimiter == ";" else "."):
+        line, text = cell(int(marked.argmax()))
+        doubt = f"line {line}: {text!r} may have decimals or thousands"
+        if delimiter == "," or not marked.all():
             raise ValueError(
-                f"line {line}: {text!r} may have decimals or thousands: "
-                "save the numbers without a thousands separator, or with four decimals"
+                f"{doubt}: save the numbers without a thousands separator, or with four decimals"
             )
+        _log.warning(f"{doubt}. Read as decimals: otherwise, lengths are 1,000 times as large.")
     return values.reshape(len(columns), -1).T
 
 
@@ -62,7 +66,7 @@ def _fault(text: str) -> str:
         return f"{text[:40]!r} is in degrees: give signed decimals, named latitude and longitude"
     if is_number(text):
         return f"{text!r} does not use the other numbers' decimal mark"
-    return f"{text[:40]!r} is not a coordinate"
+    return f"{text[:40]!r} is not a number"
 
 
 def _read_until_error(blocks: Sequence[str], mark: str) -> NDArray[np.float64]:

@@ -35,9 +35,8 @@ class _Array(np.ndarray):
 
 
 def _from_buffer(data: bytes, dtype: _Dtype, shape: Any, order: Any, axes: Any = None) -> Any:
-    if order == "K":
-        return np.frombuffer(data, dtype.plain).reshape(shape).transpose(axes)
-    return np.frombuffer(data, dtype.plain).reshape(shape, order=order)
+    flat = np.frombuffer(data, dtype.plain).copy()  # the pickle could go on to change `data`
+    return flat.reshape(shape).transpose(axes) if order == "K" else flat.reshape(shape, order=order)
 
 
 def _scalar(dtype: _Dtype, data: bytes) -> Any:

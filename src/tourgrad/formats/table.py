@@ -30,25 +30,25 @@ def parse(text: str, name: str, choice: columns.Choice | None) -> list[Instance]
     grid = Grid(text, found.delimiter, found.start, len(header), most)
     if len(grid.lines) == most:
         check_cities(max(text.count("\n") - found.start + 1, MAX_CITIES + 1))
+    refusals.check_last_row(grid)
     groups = _groups(grid, grouping[0]) if grouping else {name: np.arange(len(grid.lines))}
     blocks = [grid.blocks[column] for column in pair]
     coords = parse_columns(blocks, grid.lines, found.delimiter, metric == GREAT_CIRCLE)
+    sets = [checked_coords(coords[rows], grid.lines[rows]) for rows in groups.values()]
     if metric == GREAT_CIRCLE:
         check_degrees(coords, grid.lines)
-    refusals.check_last_row(grid)
+        if (coords >= 0).all():
+            refusals.check_hemispheres(grid)
     if not (choice and choice.roles):
         titles = [cell for row in found.above for cell in row.cells]
         refusals.check_angles([header[c] for c in pair] if any(header) else titles, metric)
-    if not any(header):
-        refusals.check_count(found.above, len(coords))
-        if not choice:
-            refusals.check_bare_numbers(grid, pair, coords)
+    refusals.check_count(found.above, len(coords), len(groups))
+    if not (choice or any(header)):
+        refusals.check_bare_numbers(grid, pair, coords)
     ids = _ids(grid, header, list(groups.values()), {*pair, *grouping})
-    names = (header[pair[0]] or str(pair[0] + 1), header[pair[1]] or str(pair[1] + 1))
-    return [
-        Instance(label, checked_coords(coords[rows], grid.lines[rows]), metric, own, columns=names)
-        for (label, rows), own in zip(groups.items(), ids, strict=True)
-    ]
+    x, y = (header[column].strip("#, ") or str(column + 1) for column in pair)
+    parts = zip(groups, sets, ids, strict=True)
+    return [Instance(label, points, metric, own, columns=(x, y)) for label, points, own in parts]
 
 
 def _groups(grid: Grid, column: int) -> dict[str, Rows]:

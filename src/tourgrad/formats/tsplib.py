@@ -12,13 +12,15 @@ from tourgrad.problems.tsp.instances import Instance
 from tourgrad.problems.tsp.metrics import TSPLIB_METRICS
 
 _KEYWORD = re.compile(r"([A-Za-z_]+)\s*:?\s*(.*)")
-_SIGNS = re.compile(r"^\s*(\w+_SECTION|EDGE_WEIGHT_TYPE)\b", re.IGNORECASE | re.MULTILINE)
+_SIGNS = re.compile(
+    r"^[ \t]*((NODE_COORD|EDGE_WEIGHT|EDGE_DATA|TOUR)_SECTION|EDGE_WEIGHT_TYPE)\b", re.I | re.M
+)
 _SECTIONS = ("NODE_COORD_SECTION", "DISPLAY_DATA_SECTION", "TOUR_SECTION")
 _LIMITS = ("CAPACITY", "VEHICLES", "SALESMEN", "COST_LIMIT", "GTSP_SETS")  # of other problems
 
 
 def recognises(text: str) -> bool:
-    return _SIGNS.search("\n".join(text[: 1 << 16].split("\r"))) is not None
+    return _SIGNS.search(text[: 1 << 16].replace("\r", "\n")) is not None
 
 
 def parse(text: str, name: str) -> Instance:
