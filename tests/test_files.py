@@ -14,7 +14,7 @@ from helpers import ROOT
 
 import tourgrad as tg
 from tourgrad import output
-from tourgrad.formats import instance_files
+from tourgrad.formats import instance_files, read_sets
 from tourgrad.problems.tsp.optima import cache_optima, shipped_optima
 from tourgrad.problems.tsp.references import references, with_references
 
@@ -74,6 +74,12 @@ def test_a_name_that_two_files_use_is_told_apart():
     assert [one.name for one in tg.read_instances(["a.csv", "b.csv"])] == ["a.csv:0", "b.csv:0"]
 
 
+def test_an_option_need_apply_to_only_one_of_several_sets(folder):
+    sets = read_sets({"train": "set/b.tsp", "val": "set/a10.csv"}, "y,x", "set/optima.txt")
+    found = [(one.columns, one.optimum) for (one,) in sets.values()]
+    assert found == [(None, None), (("y", "x"), 12.5)]
+
+
 def test_options_are_applied_or_refused(tourgrad, folder):
     Path("best.csv").write_text('name;length\n"a10.csv";10,0\n')
     assert "gap 40.00% to 10 " in tourgrad("solve", "set/a10.csv", "--optima=best.csv")
@@ -81,7 +87,7 @@ def test_options_are_applied_or_refused(tourgrad, folder):
     Path("own.tour").write_text("TOUR_SECTION\n1 2 3 4 -1")
     assert "to 18 (reference tour)" in tourgrad("solve", "set/a10.csv", "--reference=own.tour")
     assert "(euclidean) from the columns y, x" in tourgrad("solve", "set/a10.csv", "--columns=2,1")
-    for option, cause in [("--optima=best.csv", "names none"), ("--columns=1,2", "b.tsp is none")]:
+    for option, cause in [("--optima=best.csv", "names none"), ("--columns=1,2", "no file is one")]:
         with pytest.raises(SystemExit, match=cause):
             tourgrad("solve", "set/b.tsp", option)
 
@@ -107,6 +113,7 @@ def test_a_tour_beside_a_file_is_its_reference(name, text):
         "b : 5 (CEIL_2D)\nb : 1234.5 (EUC_2D)\n",
         "# name length\nother 7\nB.tsp   1234.5\n",
         'cities,name,best known\n7,b,"1,234.5"\n9,open,\n',
+        "b, 1234.5\n",
         "Länge;Name\n1.234,5;small\n",
     ],
 )
@@ -157,8 +164,8 @@ def test_a_proof_goes_before_a_files_own_tour():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["optima", "--out=set/a10.csv"], "must end in .npy"),
-        (["optima", "--out=gone/a.npy"], "there is no folder"),
+        (["optima", "--count=1", "--out=set/a10.csv"], "must end in .npy"),
+        (["optima", "--count=1", "--out=gone/a.npy"], "there is no folder"),
         (["convert", "set/b.tsp", "a.csv"], "must end in .ckpt"),
         (["convert", "set/b.tsp", "gone/a.ckpt"], "there is no folder"),
         (["solve", "set", "--out=set/a10.csv"], "is an input"),

@@ -94,7 +94,7 @@ def test_an_ordinary_file_has_its_right_outcome(name):
         (CSV.replace(",", "\t\t"), None),
         (SPACED.replace(".", ","), None),
         ("4\n" + SPACED + "EOF\n", None),
-        ("My cities\n# made, by hand\n" + CSV + "#done\n", None),
+        ("A long list\n# made, by hand\n" + CSV + "#done\n", None),
         ("\ufeffMy cities;\r\n;\r\nX;Y\r\n" + GERMAN.replace("\n", "\r\n;\r\n"), None),
         ("sep=;\n" + GERMAN.replace("1200", "1.200"), None),
         (GERMAN.replace("1200", "1\xa0200").replace("-", "\N{MINUS SIGN}"), None),

@@ -1,6 +1,6 @@
 """The files in which users bring instances. Reading one never runs code."""
 
 from tourgrad.formats.columns import Columns
-from tourgrad.formats.files import Files, instance_files, read_each, read_instances
+from tourgrad.formats.files import Files, instance_files, read_each, read_instances, read_sets
 
-__all__ = ["Columns", "Files", "instance_files", "read_each", "read_instances"]
+__all__ = ["Columns", "Files", "instance_files", "read_each", "read_instances", "read_sets"]

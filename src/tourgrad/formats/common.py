@@ -72,13 +72,17 @@ def checked_coords(values: ArrayLike, lines: ArrayLike | None = None) -> NDArray
     """`[n, 2]` or `[count, n, 2]` finite coordinates. `lines` tells where each city is written."""
     coords = np.asarray(values, dtype=np.float64)
     check_shape(coords.shape)
+    check_finite(coords, lines)
+    return coords
+
+
+def check_finite(coords: NDArray[np.float64], lines: ArrayLike | None) -> None:
     valid = np.abs(coords) < _MAX_COORDINATE
     if not valid.all():
         *instance, row, _ = place = np.unravel_index(valid.argmin(), valid.shape)
         where = f"city {row}" if lines is None else f"line {np.asarray(lines)[row]}"
         where = f"instance {instance[0]}, {where}" if instance else where
         raise ValueError(f"{where}: a coordinate is NaN, infinite or too large: {coords[place]}")
-    return coords
 
 
 def check_shape(shape: tuple[int, ...]) -> None:

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tourgrad.formats import arrays, known, pointer, table, tsplib
@@ -40,16 +40,40 @@ def read_instances(
     Raises:
         ValueError: With a line for each file that cannot be read.
     """
-    instances, errors = read_each(files, columns, optima)
-    if errors:
-        raise ValueError("\n".join(errors))
-    return instances
+    return read_sets({"": files}, columns, optima)[""]
+
+
+def read_sets(
+    sets: Mapping[str, Files], columns: Columns | None = None, optima: File | None = None
+) -> dict[str, list[Instance]]:
+    """`read_instances` for each set. `columns` and `optima` must apply to one of them at least."""
+    read = {use: _read_files(files, columns, optima) for use, files in sets.items()}
+    if errors := [error for _, errors in read.values() for error in errors]:
+        raise ValueError("\n".join(dict.fromkeys(errors)))
+    _check_applied([one for instances, _ in read.values() for one in instances], columns, optima)
+    return {use: instances for use, (instances, _) in read.items()}
 
 
 def read_each(
     files: Files, columns: Columns | None = None, optima: File | None = None
 ) -> tuple[list[Instance], list[str]]:
     """The instances of the files that can be read, and an error for each of the others."""
+    instances, errors = _read_files(files, columns, optima)
+    if not errors:
+        _check_applied(instances, columns, optima)
+    return instances, errors
+
+
+def _check_applied(instances: list[Instance], columns: Columns | None, optima: File | None) -> None:
+    if columns is not None and not any(instance.columns for instance in instances):
+        raise ValueError("columns are chosen in tables, and no file is one")
+    if optima is not None and all(instance.optimum is None for instance in instances):
+        raise ValueError(f"{optima} names none of the instances")
+
+
+def _read_files(
+    files: Files, columns: Columns | None, optima: File | None
+) -> tuple[list[Instance], list[str]]:
     choice = None if columns is None else Choice(columns)
     given = None if optima is None else known.read_optima(Path(optima))
     beside = functools.cache(known.optima_in)
@@ -62,10 +86,6 @@ def read_each(
             errors.append(str(error))
         else:
             instances += known.attach(found, path, given or beside(path.parent))
-    if choice and not errors and not any(instance.columns for instance in instances):
-        raise ValueError(f"columns are chosen in tables, and {instances[0].file} is none")
-    if given and instances and all(instance.optimum is None for instance in instances):
-        raise ValueError(f"{optima} names none of the instances, such as {instances[0].name!r}")
     return _told_apart(instances), errors
 
 
@@ -87,13 +107,10 @@ def _in_folder(folder: Path) -> list[Path]:
     if not files:
         raise ValueError(f"{folder} holds no instance files; folders inside it are not searched")
     if others := sorted({path.name for path in paths} - {path.name for path in files}):
-        _say_once(f"Passed over in {folder}: {str(others[:8])[1:-1]}{', ...' * bool(others[8:])}")
+        _log.warning(
+            f"Passed over in {folder}: {str(others[:8])[1:-1]}{', ...' * bool(others[8:])}"
+        )
     return files
-
-
-@functools.cache
-def _say_once(message: str) -> None:
-    _log.warning(message)
 
 
 def _read(path: Path, choice: Choice | None) -> list[Instance]:

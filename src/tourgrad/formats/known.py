@@ -49,7 +49,8 @@ def read_optima(path: Path) -> dict[str, float]:
 
 
 def _is_entry(row: Row) -> bool:
-    return sum(map(bool, row.cells)) > 1 and any(map(is_number, row.cells))
+    split_rightly = sum(map(bool, row.cells)) > 1 and not row.cells[0].endswith(",")
+    return split_rightly and any(map(is_number, row.cells))
 
 
 def _entries(firsts: list[Row], delimiter: str) -> tuple[int, int, int]:

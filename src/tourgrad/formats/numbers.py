@@ -11,6 +11,7 @@ _log = logging.getLogger(__name__)
 
 SEPARATOR = "\0"  # between the cells of a block, which are read at once. No text holds it.
 
+_LONGEST = 100  # a longer cell is mostly a whole row, split at the wrong delimiter
 _SPACES = " \xa0\u202f'\u2019"  # these group digits beside either mark
 _GROUPED = {
     mark: re.compile(rf"(?<![\d.,])[1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+(?!\d)")
@@ -19,7 +20,9 @@ _GROUPED = {
 
 
 def is_number(cell: str) -> bool:
-    return any(_read(cell.removesuffix("°"), mark) is not None for mark in ".,")
+    return len(cell) < _LONGEST and any(
+        _read(cell.removesuffix("°"), mark) is not None for mark in ".,"
+    )
 
 
 def parse_columns(

@@ -58,7 +58,7 @@ def check_angles(names: list[str], metric: str) -> None:
     """Degrees must not be solved as a plane, nor radians as degrees."""
     plane = metric == EUCLIDEAN
     units = r"\b(deg|degrees?|wgs|gps)\b" if plane else r"\b(rad|radians?)\b"
-    on_earth = columns.mentioning(names, "lat") + columns.mentioning(names, "lon")
+    on_earth = columns.mentioning(names, "lat")  # "long" alone is also a plain word
     if re.search(units, words(" ".join(names))) or (plane and on_earth):
         raise ValueError(
             f"{' '.join(names)[:60]!r} speaks of angles. Latitude and longitude must be degrees, "

@@ -1,17 +1,18 @@
 """A table with a row for each city, as a spreadsheet or a script saves it."""
 
+import functools
 import itertools
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tourgrad.formats import columns, layout, refusals
 from tourgrad.formats.cells import Grid
-from tourgrad.formats.common import check_cities, check_degrees, checked_coords, naming
+from tourgrad.formats.common import check_cities, check_degrees, check_finite, naming
 from tourgrad.formats.numbers import is_number, parse_columns
 from tourgrad.problems.tsp.instances import MAX_CITIES, Instance
 from tourgrad.problems.tsp.metrics import GREAT_CIRCLE
@@ -34,7 +35,7 @@ def parse(text: str, name: str, choice: columns.Choice | None) -> list[Instance]
     groups = _groups(grid, grouping[0]) if grouping else {name: np.arange(len(grid.lines))}
     blocks = [grid.blocks[column] for column in pair]
     coords = parse_columns(blocks, grid.lines, found.delimiter, metric == GREAT_CIRCLE)
-    sets = [checked_coords(coords[rows], grid.lines[rows]) for rows in groups.values()]
+    check_finite(coords, grid.lines)
     if metric == GREAT_CIRCLE:
         check_degrees(coords, grid.lines)
         if (coords >= 0).all():
@@ -45,10 +46,12 @@ def parse(text: str, name: str, choice: columns.Choice | None) -> list[Instance]
     refusals.check_count(found.above, len(coords), len(groups))
     if not (choice or any(header)):
         refusals.check_bare_numbers(grid, pair, coords)
-    ids = _ids(grid, header, list(groups.values()), {*pair, *grouping})
+    for column in (*pair, *grouping):
+        grid.blocks[column].clear()  # frees memory, and leaves the columns that may be labels
+    ids = _ids(grid, header, list(groups.values()))
     x, y = (header[column].strip("#, ") or str(column + 1) for column in pair)
-    parts = zip(groups, sets, ids, strict=True)
-    return [Instance(label, points, metric, own, columns=(x, y)) for label, points, own in parts]
+    parts = zip(groups.items(), ids, strict=True)
+    return [Instance(key, coords[rows], metric, own, columns=(x, y)) for (key, rows), own in parts]
 
 
 def _groups(grid: Grid, column: int) -> dict[str, Rows]:
@@ -60,27 +63,27 @@ def _groups(grid: Grid, column: int) -> dict[str, Rows]:
     sizes = np.bincount(of_row)
     with naming(f"instance {list(numbers)[sizes.argmax()]!r}"):
         check_cities(sizes.max())
-    return dict(
-        zip(numbers, np.split(of_row.argsort(kind="stable"), sizes.cumsum()[:-1]), strict=True)
-    )
+    rows = np.split(of_row.argsort(kind="stable"), sizes.cumsum()[:-1])
+    return dict(zip(numbers, rows, strict=True))
 
 
-def _ids(
-    grid: Grid, header: list[str], groups: list[Rows], taken: set[int]
-) -> Sequence[Ids | None]:
+def _labels(grid: Grid, column: int) -> NDArray[Any]:
+    """A column's cells, as whole numbers if all are such, and written the usual way."""
+    if all(map(_WHOLE.fullmatch, grid.column(column))):
+        return np.fromiter(map(float, grid.column(column)), np.float64).astype(np.int64)
+    shared = functools.lru_cache(MAX_CITIES)(str)  # a name that instances repeat is kept once
+    return np.fromiter(map(shared, grid.column(column)), object)
+
+
+def _ids(grid: Grid, header: list[str], groups: list[Rows]) -> Sequence[Ids | None]:
     """The first column that tells apart the cities of each instance: an id, a name, or any text."""
     named = columns.labels(header)
     for column in dict.fromkeys([*named, *range(len(header))]):
-        first = next(grid.column(column))
-        is_label = (
-            column in named or not is_number(first) or (not column and _WHOLE.fullmatch(first))
-        )
-        if is_label and column not in taken:
-            cells = np.fromiter(map(sys.intern, grid.column(column)), object)
-            if all(len({"", *cells[rows]}) > len(rows) for rows in groups):
-                distinct = set(cells)
-                if all(map(_WHOLE.fullmatch, distinct)):
-                    whole = {cell: int(cell.removesuffix(".0")) for cell in distinct}
-                    cells = np.fromiter(map(whole.__getitem__, cells), object)
-                return [cells[rows].tolist() for rows in groups]
+        first = next(grid.column(column), "")
+        counts = column == 0 and _WHOLE.fullmatch(first)
+        if first and (column in named or counts or not is_number(first)):
+            cells = _labels(grid, column)
+            ids = [cells[rows].tolist() for rows in groups]
+            if all(len({"", *own}) > len(own) for own in ids):
+                return ids
     return [None] * len(groups)

@@ -36,7 +36,7 @@ def prove_optima(batch: Batch) -> Tensor:
 def cached_optima(batch: Batch) -> Tensor | None:
     """The batch's optima, if `cache_optima` has computed them all."""
     paths = _cache_files(batch)
-    if not all(path.exists() for path in paths):
+    if not all(os.access(path, os.R_OK) for path in paths):
         return None
     return torch.from_numpy(np.concatenate([np.load(path) for path in paths]))
 
