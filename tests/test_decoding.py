@@ -263,3 +263,15 @@ def test_sequences_of_the_wrong_length_or_batch_are_refused(sentences):
         for wrong in (sequences[..., :3], sequences[:, 0], sequences[:1]):
             with pytest.raises(ValueError, match=r"shape|instances"):
                 distribution.log_prob(wrong)
+
+
+def test_a_subclass_of_the_tour_distribution_is_told_each_step():
+    class Cooling(tg.TourDistribution):
+        def logits(self, state, step):
+            return super().logits(state, step) * (1 + step)
+
+    plain = small()(torch.rand(2, 6, 2))
+    cooling = Cooling(plain.pointer, plain.opening)
+    tours, log_prob, _ = cooling.sample(3)
+    steps = Autoregressive.step_log_probs(cooling, tours)
+    torch.testing.assert_close(steps.gather(-1, tours[..., None]).sum((2, 3)), log_prob)

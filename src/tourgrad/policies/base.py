@@ -39,18 +39,19 @@ class Policy(Recorded, nn.Module, ABC):
 
     def forward(self, coords: Tensor, view: int = 0) -> TourDistribution:
         """Each `view` shows the network another symmetric copy of the instances."""
-        mode = self.compile_mode if self.training else None
-        tables = compiled(Policy._tables, mode, "the encoder")
-        distribution = TourDistribution(*tables(self, coords, view))
-        distribution.compile_mode = mode
-        return distribution
-
-    def _tables(self, coords: Tensor, view: int) -> tuple[Pointer, Tensor]:
+        # The frame stays eager: torch's generated CPU code mixes up its instances' coordinates.
         if self.canonical_frame:
             coords, start = canonical_frame(coords, view)
         else:
             coords, start = unit_square(coords, view), coords.new_zeros(len(coords)).long()
-        coords = coords.to(weight_of(self).dtype)
+        mode = self.compile_mode if self.training else None
+        tables = compiled(Policy._tables, mode, "the encoder")
+        pointer, opening = tables(self, coords.to(weight_of(self).dtype))
+        distribution = TourDistribution(pointer, start[:, None] if opening is None else opening)
+        distribution.compile_mode = mode
+        return distribution
+
+    def _tables(self, coords: Tensor) -> tuple[Pointer, Tensor | None]:
         embeddings = self.encode(coords).to(coords.dtype)
         if embeddings.shape != (*coords.shape[:2], self.width):
             raise ValueError(
@@ -58,8 +59,7 @@ class Policy(Recorded, nn.Module, ABC):
                 f"{(*coords.shape[:2], self.width)}: set the policy's width to match"
             )
         with torch.autocast(coords.device.type, enabled=False):
-            pointer, opening = self.tabulate(coords, embeddings)
-        return pointer, start[:, None] if opening is None else opening
+            return self.tabulate(coords, embeddings)
 
     @property
     def modes(self) -> dict[str, bool]:

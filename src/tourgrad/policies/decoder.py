@@ -136,7 +136,7 @@ class TourDistribution(Autoregressive):
         return _WithGradients.apply(loss, grads, *inputs)
 
     def _first_alike(self, step: int) -> int:
-        return min(step, 1)
+        return min(step, 1) if type(self) is TourDistribution else step  # a subclass may count
 
     def _check_sequences(self, sequences: Tensor) -> None:
         super()._check_sequences(sequences)
