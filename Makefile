@@ -1,9 +1,10 @@
-# Each target sets up all that it needs, in .venv.
+# Each target sets up all that it needs, in .venv or, for test-lowest, in a venv of its own.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN = .venv/bin
+LOWEST ?= .venv-lowest
 
-.PHONY: train test test-slow lint benchmark pretrained
+.PHONY: train test test-slow test-lowest gpu-check lint benchmark pretrained
 
 train: .venv/ready
 	$(BIN)/tourgrad fit $(ARGS)
@@ -13,6 +14,13 @@ test: .venv/ready
 
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow $(ARGS)
+
+# The tests again, on the lowest versions that pyproject.toml allows.
+test-lowest: $(LOWEST)/ready
+	$(LOWEST)/bin/pytest -n 2 $(ARGS)
+
+gpu-check: .venv/ready
+	$(BIN)/python checks/gpu_check.py $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -31,4 +39,10 @@ pretrained: .venv/ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(LOWEST)/ready: pyproject.toml checks/lowest.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python checks/lowest.py > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/pip install --quiet --requirement $(LOWEST)/pins.txt --editable '.[dev]'
 	touch $@

@@ -1,9 +1,11 @@
 """The time of a training step, and of decoding."""
 
 import statistics
+import subprocess
+import sys
 from functools import partial
 
-from harness import Worker, alternate, header, milliseconds, ratio, row
+from harness import HERE, Worker, alternate, header, milliseconds, ratio, row
 
 ROUNDS = 5
 CASES = [
@@ -95,21 +97,4 @@ def inference():
 
 
 def gpu():
-    with Worker("tourgrad") as ours:
-        if not ours("has_gpu"):
-            print("Skipped: there is no GPU.")
-            return
-    header("policy", "cities, instances, tours", "eager ms", "tuned ms", "speed-up")
-    for policy in ("AttentionModel", "CompactPolicy"):
-        for n, batch, k in [(20, 512, 16), (50, 256, 16), (100, 128, 16)]:
-            with Worker("tourgrad") as ours:
-                case = {"cities": n, "batch": batch, "k": k, "steps": 40, "policy": policy}
-                step = partial(ours, "step", estimator="LeaveOneOut", **case)
-                eager, tuned = alternate([partial(step, tuned=on) for on in (False, True)], ROUNDS)
-            row(
-                policy,
-                f"{n}, {batch}, {k}",
-                milliseconds(eager),
-                milliseconds(tuned),
-                ratio(eager, tuned)[1],
-            )
+    subprocess.run([sys.executable, HERE.parent / "checks/gpu_check.py"], check=False)

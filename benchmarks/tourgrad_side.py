@@ -13,18 +13,14 @@ class Clock(StepClock, Callback):
     pass
 
 
-def step(cities, batch, k, steps, estimator="MultiStart", policy="AttentionModel", tuned=None):
-    """`tuned` is None on the CPU. On a GPU it switches on bf16-mixed and CUDA graphs."""
+def step(cities, batch, k, steps, estimator="MultiStart", policy="AttentionModel"):
     published = {"optimizer": "adam", "learning_rate": 1e-4, "entropy_bonus": 0}
     recipe = published if policy == "AttentionModel" else {}
-    module = tg.TSPModule(
-        getattr(tg, policy)(), compile_mode="reduce-overhead" if tuned else None, **recipe
-    )
+    module = tg.TSPModule(getattr(tg, policy)(), **recipe)
     clock = Clock()
     Trainer(
-        accelerator="cpu" if tuned is None else "gpu",
+        accelerator="cpu",
         devices=1,
-        precision="bf16-mixed" if tuned else "32-true",
         max_steps=steps,
         callbacks=[getattr(tg, estimator)(k), clock],
         **QUIET,
@@ -46,8 +42,4 @@ def matmul_flops_per_second():
     return 2 * 4096 * 512**2 / min(timed(product) for product in products * 20)
 
 
-def has_gpu():
-    return torch.cuda.is_available()
-
-
-serve(step, inference, matmul_flops_per_second, has_gpu)
+serve(step, inference, matmul_flops_per_second)

@@ -1,13 +1,14 @@
-# 20 cities, sized for one H100. One size throughout, so that one set of CUDA graphs serves.
+# 20 cities, for one H100 of 80 GB: eager, with bf16 and TF32. It has not been run on a card.
+# The batch is extrapolated from small ones (docs/gpu.md); lower it on a smaller card.
+matmul_precision: high
 model:
   policy:
     class_path: CompactPolicy
     init_args: {width: 128, heads: 4, layers: 6, feed_forward: 512}
   learning_rate: 0.002
-  compile_mode: reduce-overhead
 data:
   num_cities: 20
-  batch_size: 2048
+  batch_size: 49152
   steps_per_epoch: 1000
 trainer:
   accelerator: gpu

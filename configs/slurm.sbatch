@@ -12,10 +12,14 @@
 #SBATCH --open-mode=append
 
 # --wait ends the ranks that outlive a crashed one.
-srun --kill-on-bad-exit=0 --wait=120 tourgrad fit "$@" \
+# Slurm 22.05 to 23.02 does not pass --cpus-per-task on to srun.
+srun --kill-on-bad-exit=0 --wait=120 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+    tourgrad fit "$@" \
     --trainer.num_nodes="$SLURM_JOB_NUM_NODES" --trainer.devices="$SLURM_NTASKS_PER_NODE"
 status=$?
 if [ "$status" -eq 75 ]; then # saved, but unfinished
-    scontrol requeue "$SLURM_JOB_ID"
+    # One task of an array has the array's own id, which would requeue its siblings too.
+    task=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+    scontrol requeue "${task:-$SLURM_JOB_ID}"
 fi
 exit "$status"
