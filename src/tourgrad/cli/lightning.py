@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import enum
 import re
 from types import MethodType
 from typing import Any
@@ -12,9 +13,9 @@ from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, instant
 
 from tourgrad.cli import layers, starts, trust
 from tourgrad.cli.options import add_options
-from tourgrad.cli.trainer import build_trainer
+from tourgrad.cli.trainer import build_trainer, listed
 from tourgrad.policies.saving import restore_policy
-from tourgrad.runs.settings import Config, Length, differences, saved_world_size
+from tourgrad.runs.settings import Config, Length, differences, saved_world_size, seconds_in
 from tourgrad.training.data import StreamDataModule
 from tourgrad.training.module import PolicyModule, default_recipe
 from tourgrad.training.tsp_data import DEFAULT_CITIES
@@ -118,6 +119,9 @@ class TrainingCLI(LightningCLI):
             trainer.max_steps = DEFAULT_STEPS
         if "num_cities" in config.data and not config.data.train_file:
             config.data.num_cities = config.data.num_cities or DEFAULT_CITIES
+        for callback in listed(trainer.callbacks):  # the parser cannot write out Timer's own enum
+            if isinstance(interval := callback.get("init_args.interval"), enum.Enum):
+                callback.init_args.interval = interval.value
         if config.seed_everything is True and self.start.resumes:
             config.seed_everything = self.start.saved["seed_everything"]
 
@@ -161,6 +165,8 @@ class TrainingCLI(LightningCLI):
     def settings(self) -> Config:
         """The config that repeats this run, wherever it is kept."""
         settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        if (max_time := self.config.trainer.max_time) is not None:  # its dump cannot be read back
+            settings["trainer"]["max_time"] = {"seconds": round(seconds_in(max_time))}
         for option, replaced in _OWN_OPTIMIZER.items():
             for key in replaced if settings.get(option) else ():
                 settings["model"].pop(key.removeprefix("model."), None)

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from tourgrad.output import FIGURE_SUFFIXES, check_outputs, check_suffix
 
@@ -14,6 +15,8 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     add("files", type=Path, nargs="+", metavar="FILE_OR_FOLDER", help=formats)
     add("--columns", metavar="X,Y", help="of a table, by name or number; lat=A,lon=B for degrees")
     add("--checkpoint", type=Path, help="default: pretrained, the policy that comes with tourgrad")
+    add("--config", type=Path, help="a run's config.yaml, for its own classes and best checkpoint")
+    add("--cost", help="what to minimise, as --model.cost of fit; default: the policy's own")
     add("--decode", choices=["greedy", "sample", "beam", "stochastic_beam"], default="beam")
     add("--width", type=int, help="tours for each view; default: by the number of cities")
     add("--symmetries", type=int, help="symmetric views to search; default: by --decode and size")
@@ -39,7 +42,6 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def _solve(options: Namespace) -> None:
-    from tourgrad.cpu import keep_freed_memory
     from tourgrad.formats import instance_files, known, read_each, tours
     from tourgrad.problems.tsp.references import own_reference, references
     from tourgrad.solving import writers
@@ -50,6 +52,7 @@ def _solve(options: Namespace) -> None:
         *files,
         *known.published(files),
         options.checkpoint,
+        options.config,
         options.optima,
         options.reference,
     ]
@@ -71,9 +74,9 @@ def _solve(options: Namespace) -> None:
     else:
         lengths = references(instances)
 
-    keep_freed_memory()
-    names = ("checkpoint", "decode", "width", "symmetries", "seed", "device")
-    found = solve(instances, **{name: getattr(options, name) for name in names})
+    names = ("checkpoint", "decode", "width", "symmetries", "seed", "device", "cost")
+    settings = {name: getattr(options, name) for name in names}
+    found = solve(instances, **settings | (_from_config(options) if options.config else {}))
     several = files != options.files[:1]
     records = [writers.record(*pair, several) for pair in zip(found, lengths, strict=True)]
     try:
@@ -90,3 +93,20 @@ def _solve(options: Namespace) -> None:
         raise ValueError(
             "\n".join([f"{len(errors)} of {len(files)} files were not read:", *errors])
         )
+
+
+def _from_config(options: Namespace) -> dict[str, Any]:
+    """The policy and the cost, with the classes that a config allows."""
+    from tourgrad.cli.lightning import TrainingCLI
+    from tourgrad.cli.processes import quieten
+    from tourgrad.networks import to_device
+    from tourgrad.training.tsp_module import TSPModule
+
+    quieten()
+    given = {"config": options.config, "ckpt_path": options.checkpoint, "model.cost": options.cost}
+    cli = TrainingCLI("solve", [f"--{key}={value}" for key, value in given.items() if value])
+    if not isinstance(cli.model, TSPModule):
+        raise ValueError(f"{options.config} is for another problem than the TSP")
+    if not cli.start.path:
+        raise ValueError(f"no checkpoint lies beside {options.config}: name one as --checkpoint")
+    return {"checkpoint": to_device(cli.model.policy, options.device), "cost": cli.model.cost.name}

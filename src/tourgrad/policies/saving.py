@@ -128,7 +128,8 @@ def restore_policy(checkpoint: Checkpoint, policy: nn.Module | None = None) -> n
                 "checkpoint names: add --config RUN/config.yaml, or in Python pass an instance "
                 "as load_policy(path, policy)"
             )
-        policy = POLICIES[saved["class_path"]](**saved["init_args"])
+        with torch.random.fork_rng([]):  # its first weights must not use up the caller's noise
+            policy = POLICIES[saved["class_path"]](**saved["init_args"])
     _check_same_network(saved, own["policy_modes"], policy)
     if isinstance(policy, Policy):
         known = {name: mode for name, mode in own["policy_modes"].items() if mode is not None}

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Timer
 
@@ -45,8 +46,7 @@ class Length(NamedTuple):
         steps, epochs, time = (trainer.get(key.removeprefix("trainer.")) for key in LENGTH)
         batches = config.get("data", {}).get("steps_per_epoch", 1)
         by_epochs = _limit(epochs) * math.ceil(batches / trainer["accumulate_grad_batches"])
-        duration = None if time is None else Timer(time).time_remaining()
-        return cls(min(_limit(steps), by_epochs), math.inf if duration is None else duration)
+        return cls(min(_limit(steps), by_epochs), seconds_in(time))
 
     def exceeds(self, other: "Length") -> bool:
         return self.steps > other.steps or self.seconds > other.seconds
@@ -55,6 +55,13 @@ class Length(NamedTuple):
         steps = [f"{self.steps:.0f} steps"] if self.steps < math.inf else []
         time = [str(timedelta(seconds=self.seconds))] if self.seconds < math.inf else []
         return " or ".join(steps + time) or "no limit"
+
+
+def seconds_in(max_time: Any) -> float:
+    if isinstance(max_time, str) and max_time.startswith("{"):  # as format 1 wrote a mapping
+        max_time = yaml.safe_load(max_time)
+    seconds = Timer(max_time).time_remaining()
+    return math.inf if seconds is None else seconds
 
 
 def _limit(count: int | None) -> float:

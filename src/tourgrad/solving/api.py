@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from tourgrad.formats import Columns, Files, read_instances
 from tourgrad.formats.arrays import as_coords, from_values
 from tourgrad.formats.common import naming
-from tourgrad.policies.saving import PRETRAINED, PathLike, load_policy
+from tourgrad.networks import to_device
+from tourgrad.policies.saving import PRETRAINED, PathLike, load_policy, trained_cost
+from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH, Cost
 from tourgrad.problems.tsp.instances import Instance
 from tourgrad.solving.search import Decode, Search, Solution
 
@@ -30,25 +32,32 @@ def solve(
     seed: int = 0,
     device: str | None = None,
     columns: Columns | None = None,
+    cost: str | Callable[..., Any] | None = None,
 ) -> list[Solution]:
     """Return one solution for each instance, in order.
 
     `source` is a file, a folder or a list of those; an array or a tensor of shape `(n, 2)` or
     `(N, n, 2)`, or a list of `(n, 2)` ones of any sizes; or `Instance`s. `checkpoint` is a file, a
     policy or `"pretrained"`, the default. A file's policy runs on a GPU if there is one. `columns`
-    is as in `read_instances`, and `Search` describes the other arguments.
+    is as in `read_instances`. The tour of the lowest `cost` wins, which is by default the one that
+    the policy was trained on. `Search` describes the other arguments.
     """
     search, instances = Search(decode, width, symmetries, seed), _instances(source, columns)
-    if isinstance(checkpoint, torch.nn.Module):
-        policy = checkpoint
+    if not isinstance(checkpoint, torch.nn.Module):
+        policy = to_device(load_policy(_checkpoint_file(checkpoint)), device)
     else:
-        policy = load_policy(_checkpoint_file(checkpoint))
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        policy = policy.to(device)
-    except (AssertionError, RuntimeError) as error:
-        raise ValueError(f"cannot use the device {device!r}: {error}") from error
-    return search.solve(policy, instances)
+        policy = to_device(checkpoint, device) if device else checkpoint
+    return search.solve(policy, instances, Cost(cost or _trained_cost(policy)))
+
+
+def _trained_cost(policy: torch.nn.Module) -> str:
+    name = trained_cost(policy) or TOUR_LENGTH
+    if name not in BUILT_IN:
+        raise ValueError(
+            f"the policy was trained on the cost {name}, and tourgrad imports nothing that a "
+            "checkpoint names: allow it with --config RUN/config.yaml, or name the cost to minimise"
+        )
+    return name
 
 
 def _checkpoint_file(checkpoint: object) -> PathLike:

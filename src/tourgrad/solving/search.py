@@ -35,12 +35,17 @@ class Solution:  # no dataclass, which `Trainer.predict` would take apart and co
     """The best tour found for an instance."""
 
     def __init__(
-        self, instance: Instance, rows: NDArray[np.intp], length: float, cost: float | None = None
+        self,
+        instance: Instance,
+        rows: NDArray[np.intp],
+        length: float,
+        cost: float | None = None,
+        cost_name: str = TOUR_LENGTH,
     ) -> None:
         self.instance = instance
         self.rows = rows  # the tour, as rows of `instance.coords`
         self.length = length  # in the instance's own units and metric
-        self.cost = length if cost is None else cost  # what the search minimised
+        self.cost, self.cost_name = length if cost is None else cost, cost_name  # the one minimised
 
     def __repr__(self) -> str:
         return f"Solution({self.instance.name!r}, length={self.length}, tour={self.tour})"
@@ -99,7 +104,7 @@ class Search:
                 costs = lengths if cost.name == TOUR_LENGTH else cost(batch, tours)[:, 0]
                 found = zip(tours[:, 0].numpy(), lengths.tolist(), costs.tolist(), strict=True)
                 for at, parts in zip(positions, found, strict=True):
-                    solutions[at] = Solution(instances[at], *parts)
+                    solutions[at] = Solution(instances[at], *parts, cost.name)
         return [solutions[position] for position in range(len(instances))]
 
     def best_tours(self, policy: nn.Module, batch: Batch, cost: Cost | None = None) -> Tensor:

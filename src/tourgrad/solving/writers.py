@@ -12,6 +12,7 @@ from typing import Any
 
 from tourgrad.formats import tours
 from tourgrad.output import print_table, printable, save_figure, spreadsheet_text, write_atomically
+from tourgrad.problems.tsp.costs import TOUR_LENGTH
 from tourgrad.problems.tsp.metrics import GREAT_CIRCLE
 from tourgrad.problems.tsp.references import Reference, describe
 from tourgrad.solving.search import Solution
@@ -20,7 +21,7 @@ Record = dict[str, Any]
 
 _LISTED = 20  # instances of each file in a summary
 _DRAWN = 12
-_COLUMNS = ("instance", "cities", "metric", "columns", "length", "reference", "gap %")
+_COLUMNS = ("instance", "cities", "metric", "columns", "length", "cost", "reference", "gap %")
 _AXES = (("x", "y"), ("latitude", "longitude"))
 
 
@@ -33,6 +34,8 @@ def record(solution: Solution, reference: Reference | None, with_file: bool = Fa
         "length": solution.length,
         "metric": instance.metric,
     }
+    if solution.cost_name != TOUR_LENGTH:
+        fields |= {"cost": solution.cost, "cost_name": solution.cost_name}
     if with_file:
         fields["file"] = str(instance.file)
     if reference and reference.length:
@@ -80,6 +83,8 @@ def _row(solution: Solution, fields: Record) -> dict[str, str]:
         "metric": fields["metric"],
         "length": f"{solution.length:.10g}",
     }
+    if "cost" in fields:
+        row["cost"] = f"{solution.cost:.10g}"
     if solution.instance.columns:
         row["columns"] = ", ".join(solution.instance.columns)
     if "reference" in fields:
@@ -95,6 +100,8 @@ def _print_one(solution: Solution, fields: Record) -> None:
     line = "{instance}: {cities} cities, length {length} ({metric})".format_map(row)
     if "columns" in row:
         line += f" from the columns {row['columns']}"
+    if "cost" in row:
+        line += f", {solution.cost_name} {row['cost']}"
     if "reference" in row:
         line += f", gap {row['gap %']}% to {row['reference']} ({fields['reference_kind']})"
     stops = (" " if isinstance(fields["tour"][0], int) else " > ").join(map(str, fields["tour"]))

@@ -41,12 +41,12 @@ class Guard(Callback):
         if not is_log_step(trainer, self.progress):
             return
         self._report(trainer)
-        in_a_row = int(self._in_a_row)
-        never = is_ending(trainer, self.progress) and in_a_row == trainer.global_step > 0
+        in_a_row, steps = int(self._in_a_row), trainer.global_step
+        never = is_ending(trainer, self.progress) and self.progress.skipped_updates == steps > 0
         if never or in_a_row >= _MOST_IN_A_ROW:
             raise ValueError(
-                f"the last {in_a_row} updates were all skipped, since their gradients were not "
-                "finite: check the cost and the policy, or lower the learning rate"
+                f"the last {steps if never else in_a_row} updates were all skipped, since their "
+                "gradients were not finite: check the cost and the policy, or lower the rate"
             )
 
     def on_save_checkpoint(self, trainer: Trainer, *_: Any) -> None:

@@ -47,7 +47,7 @@ def default_recipe(optimizer: str, is_trained: bool) -> dict[str, float]:
     """The rate and the bonus that suit a fresh policy, or one that is to be fine-tuned."""
     rate = {"muon": 0.01, "adam": 0.002}[optimizer]
     if is_trained:
-        return {"learning_rate": rate / 20, "entropy_bonus": 0.0}
+        return {"learning_rate": rate / 20, "entropy_bonus": 0.2}
     return {"learning_rate": rate, "entropy_bonus": 1.0}
 
 
@@ -64,7 +64,7 @@ class PolicyModule(LightningModule):
         schedule: `linear` warms the rate up and decays it to 0 at the run's end.
         entropy_bonus: The bonus's first weight, which decays to 0 at the run's end. Its unit is the
             cost's standard deviation over random sequences, divided by their length. If unset, 1,
-            and 0 for a policy that is already trained.
+            and 0.2 for a policy that is already trained.
         max_grad_norm: The policy's gradient, and a critic's, are each clipped to this norm, unless
             the Trainer has a `gradient_clip_val`.
         compile_mode: A mode of `torch.compile` for training a built-in policy.
@@ -121,6 +121,7 @@ class PolicyModule(LightningModule):
     def configure_callbacks(self) -> list[Callback]:
         if self.trainer.state.fn != "fit":
             return []
+        support.check_callbacks(self.trainer)
         estimators = callbacks_of(self.trainer, Estimator)
         if len(estimators) != 1:
             names = " and ".join(type(estimator).__name__ for estimator in estimators) or "none"
@@ -134,7 +135,6 @@ class PolicyModule(LightningModule):
         checkpoints.use_safe_io(self.trainer)
         if stage != "fit" or self.estimator is None:
             return
-        support.check_callbacks(self.trainer)
         network = self.estimator.bind(self.policy, self.problem, self._held_out)
         self.auxiliary = nn.ModuleDict({} if network is None else {"network": network})
         if isinstance(self.policy, Policy):
@@ -252,7 +252,9 @@ class PolicyModule(LightningModule):
         self.progress.results = results
         # In a fit, `Monitor` gives them to the loggers, at the same step as the other curves.
         to_loggers = False if self.trainer.state.fn == "fit" else None
-        self.log_dict(results, logger=to_loggers, sync_dist=True, reduce_fx="max")
+        self.log_dict(
+            results, logger=to_loggers, sync_dist=True, reduce_fx="max", add_dataloader_idx=False
+        )
 
     on_test_start = on_validation_start
     test_step = validation_step

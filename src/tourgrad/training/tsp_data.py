@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader
 
-from tourgrad.formats import read_instances
+from tourgrad.formats import read_sets
 from tourgrad.policies.decoder import slices
 from tourgrad.problems.tsp.instances import (
     MAX_CITIES,
@@ -97,10 +98,11 @@ class TSPDataModule(StreamDataModule):
         self.num_cities, self.grow_from, self.layout = num_cities, grow_from, layout
         self.compute_optima = compute_optima
         named = {"train": train_file, "val": val_file, "test": test_file, "predict": predict_file}
-        self._paths = {use: str(files) for use, files in named.items() if files}
-        if (columns or optima) and not self._paths:
+        files = {use: given for use, given in named.items() if given}
+        if (columns or optima) and not files:
             raise ValueError("columns and optima describe files of instances, and none is given")
-        self._own = {use: read_instances(x, columns, optima) for use, x in named.items() if x}
+        self._paths = {use: str(given) for use, given in files.items()}
+        self._own = read_sets(files, columns, optima)
         if train_file and not val_file:
             self._own["train"], self._own["val"] = _hold_out(self._own["train"], val_size)
             self._paths["val"] = self._paths["train"]
@@ -152,7 +154,11 @@ class TSPDataModule(StreamDataModule):
         own = self._own_set(split)
         batches = with_references(own) if own else self._random_sets(split)
         if self.trainer and any(batch.optimum is None for batch in batches):
-            _log.info(f"The {split} set has no gap until --data.compute_optima=true proves it.")
+            known = len(list(itertools.takewhile(bool, references(own))))
+            shorter = f", or --data.{split}_size={known} keeps to the known ones" * bool(known)
+            _log.info(
+                f"The {split} set has no gap until --data.compute_optima=true proves it{shorter}."
+            )
         elif self.trainer and own:
             _log.info(f"The {split} set's gap is to {describe(references(own))}.")
         most = self.evaluation_batch
