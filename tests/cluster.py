@@ -13,16 +13,16 @@ from pytorch_lightning import Callback
 UNFINISHED = 75
 
 
-def command(run_dir, *arguments, ranks=1, launcher=()):
+def command(run_dir, *arguments, ranks=1, launcher=(), recipe=TINY_RUN):
     observer = "--trainer.callbacks=[cluster.Observer]"
-    fit = ["-m", "tourgrad", "fit", *TINY_RUN, observer, f"--trainer.devices={ranks}"]
+    fit = ["-m", "tourgrad", "fit", *recipe, observer, f"--trainer.devices={ranks}"]
     return [sys.executable, *launcher, *fit, f"--run_dir={run_dir}", *arguments]
 
 
-def fit(run_dir, *arguments, ranks=1, status=0, **environment):
+def fit(run_dir, *arguments, ranks=1, status=0, recipe=TINY_RUN, **environment):
     """Returns once every rank has closed its output, so a rank that hangs fails the test."""
     result = subprocess.run(
-        command(run_dir, *arguments, ranks=ranks),
+        command(run_dir, *arguments, ranks=ranks, recipe=recipe),
         env=os.environ | environment,
         capture_output=True,
         text=True,

@@ -1,11 +1,13 @@
 """Small policies, runs and users' code for the tests."""
 
 import itertools
+import math
+import signal
 from pathlib import Path
 
 import numpy as np
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tourgrad as tg
@@ -40,6 +42,15 @@ TINY_RUN = [
     "--trainer.max_steps=10",
     "--trainer.log_every_n_steps=1",
 ]
+GENERIC = [option for option in TINY_RUN if not ("policy" in option or "cities" in option)]
+KNAPSACK = [
+    "--problem=examples.knapsack.Knapsack",
+    "--problem.items=6",
+    "--problem.capacity=150",
+    *GENERIC,
+]
+RECURRENT = ["--model.policy=examples.recurrent_policy.RecurrentPolicy", "--model.policy.width=8"]
+RECURRENT += ["--data.num_cities=6", *GENERIC]
 
 
 def small(policy_class=tg.CompactPolicy, **arguments):
@@ -119,3 +130,25 @@ def nan_cost(coords, tours):
 
 def flat_cost(coords, tours):
     return np.zeros(len(tours))
+
+
+class StopAt(Callback):
+    """Signals this process in that step."""
+
+    def __init__(self, step: int):
+        self.step = step
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step + 1 == self.step:
+            signal.raise_signal(signal.SIGTERM)
+
+
+class SpoilGradients(Callback):
+    """Puts a NaN into the gradient of that step, or of each."""
+
+    def __init__(self, step: int | None = None):
+        self.step = step
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        if self.step in (None, trainer.global_step + 1):
+            next(module.policy.parameters()).grad.view(-1)[0] = math.nan

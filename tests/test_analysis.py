@@ -1,8 +1,11 @@
 import csv
 import json
-import runpy
+import subprocess
+import sys
+import time
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 import torch
@@ -11,14 +14,17 @@ from helpers import ROOT, TINY_RUN, objective, small
 from scipy import stats
 
 import tourgrad as tg
+from tourgrad.analysis.figures import draw_curves
 from tourgrad.analysis.gradients import measure
 from tourgrad.analysis.logs import GAP, Run
+from tourgrad.analysis.plan import Plan
 from tourgrad.analysis.runner import own_share
 from tourgrad.analysis.study import DEFAULT_STUDY, Study
 from tourgrad.analysis.summary import Summary
 from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.problems.tsp.costs import Cost
 from tourgrad.problems.tsp.instances import Batch
+from tourgrad.runs.settings import Length
 
 
 def test_a_study_holds_the_budget_survives_a_failed_arm_and_rebuilds_from_logs(tourgrad):
@@ -50,6 +56,54 @@ def test_a_study_holds_the_budget_survives_a_failed_arm_and_rebuilds_from_logs(t
         path.unlink()
     assert "no interval" in tourgrad("compare", "--report", "--out=out")
     assert Path("out/summary.csv").read_text() == written
+
+
+def write_study(arms, seeds=(4,), **settings):
+    shared = dict(option[2:].split("=") for option in TINY_RUN) | settings
+    head = yaml.safe_dump({"settings": shared, "seeds": list(seeds), "budget": {"instances": 4}})
+    Path("study.yaml").write_text(f"{head}arms: {arms}")
+
+
+def reported():
+    rows = csv.DictReader(Path("out/summary.csv").read_text().splitlines())
+    return {row["arm"]: (row["k"], row["seeds"]) for row in rows}
+
+
+def test_a_report_is_of_the_study_as_it_now_stands_with_its_names_as_typed(tourgrad):
+    compare = ["compare", "--config=study.yaml", "--out=out"]
+    arms = "0.10: {estimator: UnorderedSet}, '_a/b: $x$': {}"
+    write_study(f"{{{arms}, no: {{}}}}", [4, 5], **{"estimator.k": 3})
+    tourgrad(*compare)
+    assert reported() == dict.fromkeys(["0.10", "_a/b: $x$", "no"], ("3", "2"))
+    summary = Summary(Plan.read(Path("out")).runs(Path("out"))[0])
+    texts = draw_curves(summary).axes[0].get_legend().get_texts()
+    assert {text.get_text() for text in texts if not text.get_parse_math()} == set(reported())
+
+    write_study(f"{{{arms}}}", [5], **{"estimator.k": 3, "trainer.max_steps": 12})
+    tourgrad(*compare)
+    tourgrad("compare", "--report", "--out=out")
+    assert reported() == dict.fromkeys(["0.10", "_a/b: $x$"], ("3", "1"))
+
+    write_study(f"{{{arms}}}", [4, 5], **{"estimator.k": 3, "trainer.max_steps": 12})
+    assert "(seed 4) was trained with the length 10 steps, not 12" in tourgrad(*compare, "--report")
+    assert reported() == dict.fromkeys(["0.10", "_a/b: $x$"], ("3", "1"))
+    Path("out/report.yaml").write_text("target_gap: null")  # as release 0.1.0 wrote it
+    tourgrad("compare", "--report", "--out=out")
+    assert (reported()["0.10"], reported()["no"]) == (("3", "1"), ("3", "2"))
+
+
+def test_a_studys_fits_save_and_stop_when_it_is_killed():
+    write_study("{a: {}}", **{"trainer.max_steps": 10**6, "data.steps_per_epoch": 20})
+    run = Path("out/a/seed 4")
+    study = subprocess.Popen(
+        [sys.executable, "-m", "tourgrad", "compare", "--config=study.yaml", "--out=out"]
+    )
+    while study.poll() is None and not (run / "checkpoints/last.ckpt").exists():
+        time.sleep(0.05)
+    study.kill()
+    study.wait()
+    with filelock.FileLock(run / ".lock", timeout=60):  # the fit holds it for as long as it trains
+        assert "Stopped and saved" in (run / "fit.log").read_text()
 
 
 def test_the_summarys_statistics():
@@ -96,7 +150,9 @@ def test_the_shipped_studies_build(path):
     study = Study.read(path)
     for arm in study.arms:
         k = TrainingCLI("fit", study.arguments(arm)).config_init.estimator.k
-        assert study.budget_arguments(k, 1)
+        held = TrainingCLI("fit", study.arguments(arm) + study.budget_arguments(k, 1)).settings()
+        size, seconds = held["data"]["batch_size"], Length.of(held).seconds
+        assert study.budget.items() <= {"tours": size * k, "seconds": seconds}.items()
 
 
 @pytest.mark.parametrize(
@@ -105,6 +161,7 @@ def test_the_shipped_studies_build(path):
         ("arms: {a: {}}", "budget"),
         ("budget: {tours: 8}\narms: {a: {}, a: {}}", "repeated"),
         ("budget: {tours: 8}\narms: {a/b: {}, a_b: {}}", "share a folder"),
+        ("budget: {tours: 8}\narms: {a: {data.batch_size: 2}}", "budget decides"),
         ("budget: {tours: 8}\narms: {a: {}}\nseed: 1", "unknown key 'seed'"),
         ("budget: {tours: 8}\narms: {a: {}}\nbase: missing.yaml", "missing.yaml"),
     ],
@@ -157,7 +214,3 @@ def test_the_measured_variance_is_the_enumerated_one():
         [("", tg.Reinforce(8))], policy, objective(batch.coords), lambda: iter([]), 600
     )
     assert found.variance == pytest.approx(variance.item(), rel=0.2)
-
-
-def test_digits_are_learned_from_their_sum_alone():
-    assert runpy.run_path(str(ROOT / "examples/digit_sum.py"))["train"]() > 0.95

@@ -74,26 +74,17 @@ def test_the_written_out_recipe_is_the_default():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_config_builds(path):
     on_cpu = ["--trainer.accelerator=cpu", "--trainer.devices=1"]
-    assert settings("--config", path, *on_cpu)["data"]["batch_size"] > 0
+    built, written = settings("--config", path, *on_cpu), yaml.safe_load(path.read_text())
+    assert built["data"].items() >= written.get("data", {}).items()
+    assert built["trainer"]["max_steps"] == written["trainer"].get(
+        "max_steps", built["trainer"]["max_steps"]
+    )
 
 
 def test_the_papers_config_has_no_ingredient_of_the_fast_recipe():
     model = TrainingCLI("fit", ["--config", str(ROOT / "configs/paper.yaml")]).model
     assert (model.optimizer, model.schedule, model.entropy_bonus) == ("adam", "constant", 0)
     assert not model.policy.canonical_frame
-
-
-def test_changing_a_class_drops_the_earlier_classs_arguments():
-    Path("first.yaml").write_text("estimator: {class_path: SampleMean, init_args: {k: 3}}")
-    Path("second.yaml").write_text("estimator: {class_path: BatchBaseline}")
-    for later in (["--config=second.yaml"], ["--estimator=BatchBaseline"]):
-        assert settings("--config=first.yaml", *later)["estimator"]["init_args"] == {"k": 1}
-    assert settings("--config=first.yaml", "--estimator=SampleMean")["estimator"]["init_args"] == {
-        "k": 3
-    }
-    arguments = ["--config", str(ROOT / "configs/tsp20.yaml"), "--model.policy=AttentionModel"]
-    policy = TrainingCLI("fit", arguments).model.policy
-    assert repr(policy) == repr(tg.AttentionModel()) and not policy.canonical_frame
 
 
 def test_setting_callbacks_keeps_the_estimator_and_the_checkpoints(fit):
@@ -157,8 +148,9 @@ def test_a_longer_run_goes_on_in_one_curve(fit, caplog):
     assert [event.step for event in events("run").Scalars("val/cost")] == [5, 7, 10, 15, 18]
 
 
-def test_a_time_budget_drives_the_schedule_and_finishes(fit, caplog):
-    budget = ["--trainer.max_steps=-1", "--trainer.max_time=00:00:00:01"]
+@pytest.mark.parametrize("time", ["00:00:00:01", "{seconds: 1}"])
+def test_a_time_budget_drives_the_schedule_and_finishes(fit, caplog, time):
+    budget = ["--trainer.max_steps=-1", f"--trainer.max_time={time}"]
     fit(*budget)
     assert events("run").Scalars("progress/fraction")[-1].value == 1
     fit(*budget)

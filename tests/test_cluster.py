@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from cluster import UNFINISHED, command, fit, observed
-from helpers import ESTIMATORS, TINY_RUN, assert_same_weights, events, load
+from helpers import ESTIMATORS, KNAPSACK, TINY_RUN, assert_same_weights, events, load
 
 import tourgrad as tg
 from tourgrad.cli.lightning import TrainingCLI
@@ -170,6 +170,27 @@ def test_when_one_rank_dies_the_others_end_and_another_world_size_goes_on(rank, 
     assert load(last("run"))["tourgrad"]["progress"]["instances"] == 5 * 8 + 5 * 4
 
 
+def test_a_slurm_job_of_one_task_starts_its_other_ranks_itself():
+    job = {"SLURM_NTASKS": "1", "SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+    fit("run", ranks=2, SLURM_NODEID="0", **job)
+    assert load(last("run"))["tourgrad"]["progress"]["instances"] == 10 * 8
+
+
+@pytest.mark.parametrize(
+    "name", matrix([("GreedyRollout",), ("Critic",), ("UnorderedSet",)], [("GreedyRollout",)])
+)
+def test_an_own_problem_trains_on_two_ranks_and_resumes_bit_for_bit(name):
+    own = {"ranks": 2, "recipe": [*KNAPSACK, *options(name), "--data.val_size=1"]}
+    fit("whole", **own)
+    fit("run", **own, status=UNFINISHED, DISTURB="1 7 SIGTERM")
+    fit("run", **own)
+    assert_same_weights(last("whole"), last("run"))
+    first, second = (observed("run", rank) for rank in (0, 1))
+    torch.testing.assert_close(first["weights"], second["weights"], atol=0, rtol=0)
+    instances = torch.cat(first["instances"] + second["instances"])
+    assert len(instances.unique(dim=0)) == len(instances) == 3 * 8
+
+
 def test_two_torchrun_nodes_train_together():
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
@@ -188,8 +209,8 @@ def test_two_torchrun_nodes_train_together():
 
 def test_predict_returns_all_solutions_in_input_order_on_two_ranks():
     generator = np.random.default_rng(0)
-    lines = [" ".join(map(str, generator.random(2 * n))) for n in (5, 9, 5, 7, 9, 6, 5)]
-    Path("set.txt").write_text("\n".join([lines[0] + " output 1 2 3 4 5 1", *lines[1:]]))
+    lines = ([*generator.random(2 * n), "output", *range(1, n + 1)] for n in (5, 9, 5, 7, 9, 6, 5))
+    Path("set.txt").write_text("\n".join(" ".join(map(str, line)) for line in lines))
     Path("predict.py").write_text(
         "import pytorch_lightning as pl, tourgrad as tg\n"
         "from tourgrad.training.checkpoint import PRETRAINED\n"

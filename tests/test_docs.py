@@ -1,15 +1,14 @@
-"""The manual's examples: quick ones are run, and long trainings are checked up to their start."""
+"""The manual's examples: quick ones are run, and long trainings are cut to one step."""
 
 import re
+import runpy
 import shlex
 import shutil
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
-
-from tourgrad.cli.lightning import TrainingCLI
+from lightning_fabric.accelerators import MPSAccelerator
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -38,14 +37,17 @@ def test_a_quick_command_works(tourgrad, line):
 
 
 @pytest.mark.parametrize("line", commands("fit"))
-def test_a_training_command_is_understood(line):
-    on_cpu = ["--trainer.accelerator=cpu", "--trainer.devices=1"]
-    assert TrainingCLI("fit", shlex.split(line, comments=True)[2:] + on_cpu).model.policy
+def test_a_training_command_takes_a_step(tourgrad, line):
+    brief = ["--trainer.accelerator=cpu", "--trainer.devices=1", "--trainer.fast_dev_run=true"]
+    brief += ["--data.batch_size=2", "--data.val_size=2"]
+    assert "went through" in tourgrad(*shlex.split(line, comments=True)[1:], *brief)
 
 
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.splitlines()[-1][:40])
-def test_a_python_example_runs(code):
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+def test_a_python_example_runs_also_on_a_mac(code, monkeypatch):
+    monkeypatch.setattr(MPSAccelerator, "is_available", staticmethod(lambda: True))
+    Path("example.py").write_text(code)
+    runpy.run_path("example.py", run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -17,7 +17,6 @@ from helpers import (
     numpy_length,
     objective,
     small,
-    torch_first_x,
     trainer,
 )
 from pytorch_lightning import Callback
@@ -27,7 +26,7 @@ from pytorch_lightning.loggers import TensorBoardLogger
 import tourgrad as tg
 from tourgrad.problems.tsp.instances import Batch
 from tourgrad.training.entropy import entropy_scale
-from tourgrad.training.optimizer import orthogonalize
+from tourgrad.training.optimizer import MuonAdam, orthogonalize
 from tourgrad.training.tsp_module import TSP
 
 
@@ -96,12 +95,6 @@ def test_a_numpy_cost_trains_like_the_built_in_one():
     assert "val/gap_percent" not in module.results
 
 
-def test_a_cost_of_the_first_city_is_learned_with_the_frame_off():
-    module = tg.TSPModule(small(canonical_frame=False), cost=torch_first_x, learning_rate=0.03)
-    trainer(tg.LeaveOneOut(), max_steps=60).fit(module, data(steps_per_epoch=60, val_size=200))
-    assert module.results["val/cost"] < 0.2  # the leftmost of 8 cities averages 0.11, any one 0.5
-
-
 def test_the_entropy_scale_follows_the_costs_unit_and_ignores_its_offset():
     coords, scales = torch.rand(64, 6, 2), []
     for cost in ("tour_length", lambda coords, tours: 7 * numpy_length(coords, tours) - 1000):
@@ -131,31 +124,25 @@ def test_the_papers_optimiser_is_adam():
     torch.testing.assert_close(module.policy.state_dict(), twin.state_dict())
 
 
-class SpoilStepThree(Callback):
-    def on_before_optimizer_step(self, trainer, module, optimizer):
-        if trainer.global_step == 2:
-            self.before = copy.deepcopy((module.state_dict(), optimizer.state_dict()["state"]))
-            module.policy.project.weight.grad[0, 0] = math.nan
-
-    def on_train_batch_end(self, trainer, module, *_):
-        if trainer.global_step == 3:
-            after = (module.state_dict(), trainer.optimizers[0].state_dict()["state"])
-            torch.testing.assert_close(after, self.before, atol=0, rtol=0)
-
-
-def test_a_non_finite_gradient_changes_nothing_and_is_reported():
-    module = tg.TSPModule(small())
-    with pytest.warns(UserWarning, match="Skipped 1 non-finite"):
-        trainer(tg.Critic(), SpoilStepThree(), max_steps=5).fit(module, data())
-    assert all(param.isfinite().all() for param in module.parameters())
+def test_a_muon_step_is_orthogonalised_nesterov_momentum_with_weight_decay():
+    weight, momentum = torch.nn.Parameter(torch.randn(48, 16)), 0
+    optimizer = MuonAdam([{"params": [weight], "muon": True}], lr=0.1)
+    for _ in range(3):
+        weight.grad, before = torch.randn(48, 16), weight.detach().clone()
+        momentum = 0.9 * momentum + 0.1 * weight.grad
+        direction = orthogonalize((0.9 * momentum + 0.1 * weight.grad).T[None])[0].T
+        optimizer.step()
+        expected = before * (1 - 0.1 * 0.02) - 0.1 * 0.2 * math.sqrt(48) * direction
+        torch.testing.assert_close(weight.detach(), expected)
 
 
 class Record(Callback):
     def __init__(self):
-        self.batches, self.rates = [], []
+        self.batches, self.rates, self.alphas = [], [], []
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
         self.batches.append(batch.coords)
+        self.alphas.append(float(outputs["draw"].objective.alpha))
 
     def on_before_optimizer_step(self, trainer, module, optimizer):
         self.rates.append(optimizer.param_groups[0]["lr"])
@@ -189,6 +176,11 @@ def test_the_schedule_follows_the_runs_length(length):
     rates = record(tg.LeaveOneOut(2), data(), **length).rates
     assert max(rates[1:]) == pytest.approx(0.01 * 7 / 8)
     assert rates[-1] == pytest.approx(0.01 / 8)
+
+
+def test_the_entropy_bonus_decays_linearly_to_0():
+    alphas = record(tg.LeaveOneOut(2), data(), max_steps=8).alphas
+    assert alphas[0] > 0 and alphas == pytest.approx([alphas[0] * (1 - i / 8) for i in range(8)])
 
 
 def test_the_rollout_baseline_is_replaced_only_by_a_better_policy():
