@@ -12,7 +12,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, instantiate_class
 
 from tourgrad.cli import layers, starts, trust
-from tourgrad.cli.options import add_options
+from tourgrad.cli.options import Parser, add_options
 from tourgrad.cli.trainer import build_trainer, listed
 from tourgrad.policies.saving import restore_policy
 from tourgrad.runs.settings import Config, Length, differences, saved_world_size, seconds_in
@@ -57,6 +57,7 @@ class TrainingCLI(LightningCLI):
         super().__init__(
             save_config_callback=None,
             seed_everything_default=0,
+            parser_class=Parser,
             parser_kwargs={
                 "prog": f"tourgrad {command}",
                 "description": description,

@@ -1,5 +1,6 @@
 """The options of `fit`, `validate` and `test`."""
 
+import re
 from typing import Literal
 
 from pytorch_lightning import Trainer
@@ -15,6 +16,14 @@ from tourgrad.training.tsp_data import TSPDataModule
 from tourgrad.training.tsp_module import TSPModule
 
 
+class Parser(LightningArgumentParser):
+    def format_help(self) -> str:
+        """Without the hundreds of torch's modules that are known, and are no policies."""
+        return re.sub(
+            r",\s+known\s+subclasses:\s+torch\.nn\.Module,[^)]*", "", super().format_help()
+        )
+
+
 def add_options(parser: LightningArgumentParser, is_tsp: bool) -> None:
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
@@ -28,7 +37,9 @@ def add_options(parser: LightningArgumentParser, is_tsp: bool) -> None:
         parser.add_lightning_class_args(ProblemDataModule, "data")
         for group in ("model", "data"):
             parser.link_arguments("problem", f"{group}.problem", apply_on="instantiate")
-    parser.add_subclass_arguments(Estimator, "estimator", fail_untyped=False)
+    parser.add_subclass_arguments(
+        Estimator, "estimator", fail_untyped=False, help="WithoutReplacement if unset."
+    )
     parser.add_optimizer_args()
     parser.add_lr_scheduler_args()
     for name, text in {

@@ -100,8 +100,8 @@ class TSPModule(PolicyModule):
     """Trains a policy for the TSP. `PolicyModule` describes the other arguments.
 
     Args:
-        policy: A module from `coords[batch, n, 2]` to an `Autoregressive` over the orders of the
-            cities. `CompactPolicy()` if unset.
+        policy: `CompactPolicy` if unset, `AttentionModel`, or any module from `coords[batch, n, 2]`
+            to an `Autoregressive` over the orders of the cities.
         cost: What to minimise: `tour_length`, `longest_edge`, or a function or its import path.
     """
 
