@@ -121,8 +121,6 @@ class Autoregressive(ABC):
             else:
                 state, choice = self.advance(state, token, step), Choice(token, beams=beams)
             history.append(choice)
-        # Autocast would hand the weights that it cast here, without gradients, on to the scoring.
-        torch.clear_autocast_cache()
         return history
 
     def _choose(
