@@ -10,8 +10,6 @@ import sys
 import time
 import warnings
 
-import torch
-
 
 def serve(*functions):
     answers = os.fdopen(os.dup(1), "w")
@@ -44,9 +42,7 @@ class StepClock:
     def on_train_start(self, *_):
         self.ends = []
 
-    def on_train_batch_end(self, trainer, module, *_):
-        if module.device.type == "cuda":
-            torch.cuda.synchronize()
+    def on_train_batch_end(self, *_):
         self.ends.append(time.perf_counter())
 
     @property

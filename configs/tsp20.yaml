@@ -1,4 +1,5 @@
-# The default recipe, written out: what `tourgrad fit` does with no arguments.
+# The default recipe, written out: what `tourgrad fit` does with no arguments. The rate and the
+# entropy bonus are left to follow the optimiser and --init_weights.
 estimator:
   class_path: WithoutReplacement
   init_args: {k: 16, variant: normalized}
@@ -7,9 +8,7 @@ model:
     class_path: CompactPolicy
     init_args: {width: 64, heads: 2, layers: 4, feed_forward: 128}
   optimizer: muon
-  learning_rate: 0.01
   schedule: linear
-  entropy_bonus: 1.0
 data:
   num_cities: 20
   batch_size: 64

@@ -36,7 +36,16 @@ _READS = {  # their result, or its shape, depends on the values
     aten.unique_consecutive,
     aten.unique_dim,
 }
-_PRODUCTS = ["addmm", "baddbmm", "bmm", "linear", "matmul", "mm", "scaled_dot_product_attention"]
+_PRODUCTS = [
+    "gru_cell",
+    "addmm",
+    "baddbmm",
+    "bmm",
+    "linear",
+    "matmul",
+    "mm",
+    "scaled_dot_product_attention",
+]
 _storages = weakref.WeakSet()
 _libraries = []  # a registration lasts as long as its library
 
@@ -46,6 +55,7 @@ def start():
     torch._C._set_only_lift_cpu_tensors(True)
     torch.autograd.set_multithreading_enabled(False)
     _register_autocast()
+    _register_gru()
     _Mode().__enter__()
 
 
@@ -57,6 +67,19 @@ def _register_autocast():
         kernel = functools.partial(_in_low_precision, getattr(aten, name))
         products.impl(name, kernel, "AutocastPrivateUse1")
     _libraries.extend([rest, products])
+
+
+def _register_gru():
+    """Torch gives a GRU on any accelerator to a fused kernel, which the CPU lacks."""
+
+    def gru(from_input, from_memory, memory, input_bias, memory_bias):
+        x, h = (from_input + input_bias).chunk(3, 1), (from_memory + memory_bias).chunk(3, 1)
+        reset, keep = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid()
+        new = (x[2] + reset * h[2]).tanh()
+        return new + keep * (memory - new), new
+
+    _libraries.append(torch.library.Library("aten", "IMPL"))
+    _libraries[-1].impl("_thnn_fused_gru_cell", gru, "AutogradPrivateUse1")
 
 
 def _in_low_precision(operator, *args, **kwargs):

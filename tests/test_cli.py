@@ -1,5 +1,6 @@
 """`fit`, `validate` and `test` in one process."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def test_a_default_run_is_quiet_and_leaves_a_complete_directory():
     assert {path.name for path in (run / "checkpoints").iterdir()} == {"last.ckpt", "best.ckpt"}
     environment = yaml.safe_load((run / "environment.yaml").read_text())
     assert (environment["world_size"], environment["global_batch_size"]) == (1, 64)
-    assert environment["versions"]["torch"] == torch.__version__
+    assert environment["versions"]["torch"] == importlib.metadata.version("torch")
     log = events(run)
     assert set(log.Tags()["scalars"]) >= {
         *("train/cost", "val/cost", "val/gap_percent", "perf/tours_per_second"),
@@ -102,6 +103,7 @@ def test_setting_callbacks_keeps_the_estimator_and_the_checkpoints(fit):
         (["--estimator=BatchBaseline", "--data.batch_size=1"], "at least 2 instances"),
         (["--estimator=GumbelSoftmax", "--model.cost=longest_edge"], "black-box"),
         (["--trainer.callbacks+=tourgrad.Reinforce"], "exactly one estimator"),
+        (["--problem=examples.knapsack.Knapsack"], "num_cities"),
         (["--data.num_citys=5"], "num_citys"),
         (["--estimator.kk=5"], "kk"),
         (["--config=missing.yaml"], "missing.yaml"),

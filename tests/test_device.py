@@ -10,7 +10,7 @@ import second_device
 import torch
 import yaml
 from devices import GPU, NEEDS_GPU, SIMULATED, Device, trainer_options
-from helpers import ESTIMATORS, ROOT, TINY_RUN, events, load, trainer
+from helpers import ESTIMATORS, KNAPSACK, RECURRENT, ROOT, TINY_RUN, events, load, trainer
 
 import tourgrad as tg
 from tourgrad.policies.saving import PRETRAINED
@@ -29,6 +29,8 @@ def tiny(estimator, *more):
 FITS = {name: tiny(name, BF16) for name in ESTIMATORS} | {
     "float32": TINY_RUN,
     "attention model": ["--model.policy=AttentionModel", *TINY_RUN, "--model.policy.heads=2", BF16],
+    "own policy": [*RECURRENT, "--estimator=GreedyRollout", "--estimator.challenge_size=9"],
+    "own problem": [*KNAPSACK, "--estimator=Critic"],
     "adam": [*TINY_RUN, "--model.optimizer=adam"],
     "longest edge": [*TINY_RUN, "--model.cost=longest_edge"],
     "accumulation": [*TINY_RUN, "--trainer.accumulate_grad_batches=2"],

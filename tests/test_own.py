@@ -193,6 +193,23 @@ def test_the_knapsack_is_learned_to_within_one_percent(tourgrad):
         assert len(set(chosen)) == len(chosen) < 30 and items[chosen, 0].sum() <= 400
 
 
+@pytest.mark.parametrize(
+    ("form", "has_gap"),
+    [(lambda x: x[:, None], True), (torch.Tensor.numpy, True), (torch.zeros_like, False)],
+)
+def test_a_reference_in_another_form_gives_the_same_gap_and_one_of_0_gives_none(form, has_gap):
+    class Other(Knapsack):
+        def reference(self, batch):
+            return form(super().reference(batch))
+
+    policy, loader = Knapsack().policy(), DataLoader(Knapsack().instances(5), batch_size=5)
+    (plain,), (other,) = (
+        trainer().validate(tg.PolicyModule(policy, problem=kind()), loader, verbose=False)
+        for kind in (Knapsack, Other)
+    )
+    assert other == (plain if has_gap else {"val/cost": plain["val/cost"]})
+
+
 def test_a_problem_whose_instances_cannot_be_repeated_is_refused():
     class Unseeded(Knapsack):
         def instances(self, count):
@@ -278,6 +295,18 @@ def test_a_non_finite_gradient_changes_nothing_and_is_reported(module_class):
     torch.testing.assert_close(states[1], states[2], atol=0, rtol=0)
     assert all(x.isfinite().all() for x in states[3][0].values())
     assert not torch.equal(*(state[0]["policy.project.weight"] for state in states[2:]))
+
+
+def test_a_subclass_reloads_with_its_own_arguments_and_weights():
+    class Extended(tg.TSPModule):
+        def __init__(self, size=1, **arguments):
+            super().__init__(**arguments)
+            self.head = nn.Linear(size, 1)
+
+    module = Extended(3, policy=small())
+    trainer(tg.LeaveOneOut(), tg.Checkpointer("."), max_steps=1).fit(module, data())
+    loaded = Extended.load_from_checkpoint("last.ckpt")
+    torch.testing.assert_close(loaded.state_dict(), module.state_dict())
 
 
 def test_an_optimiser_that_leaves_the_critic_out_is_refused():

@@ -146,6 +146,28 @@ def test_a_fork_leaves_the_run_alone_and_has_the_whole_curve(fit, tourgrad, fork
     assert "gradient_clip_val: 0.01" in Path("lightning_logs/version_0/config.yaml").read_text()
 
 
+@pytest.mark.parametrize(
+    "change", ["optimizer.lr=0.5", "optimizer=SGD", "lr_scheduler=ConstantLR", "seed_everything=5"]
+)
+def test_a_fork_refuses_what_the_checkpoints_state_would_override(fit, tourgrad, change):
+    fit("--optimizer=AdamW", "--trainer.max_steps=2")
+    with pytest.raises(SystemExit, match=f"own {change.partition('=')[0]}"):
+        tourgrad("fit", f"--ckpt_path={LAST}", "--trainer.max_steps=4", f"--{change}")
+
+
+def test_a_resume_on_other_data_judges_its_best_checkpoint_anew():
+    for cities, steps_in_all, start in [(5, 2, None), (12, 4, "last.ckpt")]:
+        run = trainer(tg.LeaveOneOut(), tg.Checkpointer("."), max_steps=steps_in_all)
+        run.fit(tg.TSPModule(small()), data(num_cities=cities), ckpt_path=start)
+    assert [load(name)["global_step"] for name in ("best-v1.ckpt", "best.ckpt")] == [2, 4]
+
+
+def test_a_run_of_short_epochs_can_grow(fit):
+    short = ["--trainer.limit_train_batches=2", "--trainer.max_steps=-1"]
+    fit(*short, "--trainer.max_epochs=3")
+    assert "Finished: step 8" in fit(*short, "--trainer.max_steps=8")
+
+
 def test_another_runs_checkpoint_is_not_passed_over(fit):
     fit()
     fit("--run_dir=other")

@@ -11,6 +11,7 @@ from lightning_fabric.accelerators import MPSAccelerator
 
 import tourgrad as tg
 from tourgrad.cli.lightning import TrainingCLI
+from tourgrad.policies.saving import save_policy
 from tourgrad.training.checkpoint import PRETRAINED
 
 BEST = "run/checkpoints/best.ckpt"
@@ -138,6 +139,24 @@ def test_the_default_rate_follows_the_optimiser_and_the_weights():
     adam, tuned = "--model.optimizer=adam", "--init_weights=pretrained"
     assert rate() > rate(adam) > rate(adam, tuned) < rate(tuned) < rate()
     assert tg.TSPModule(optimizer="adam").learning_rate == rate(adam)
+
+
+def test_the_defaults_that_a_runs_config_spells_out_leave_with_their_reason(fit):
+    fit("--trainer.max_steps=1")
+    for config, policy in [
+        ("run/config.yaml", tg.load_policy(BEST)),
+        (ROOT / "configs/tsp20.yaml", tg.CompactPolicy()),
+    ]:
+        save_policy(policy, "start.ckpt")
+        for reason in ("--init_weights=start.ckpt", "--model.optimizer=adam"):
+            ours, default = (settings(*first, reason)["model"] for first in (["-c", config], []))
+            assert ours["learning_rate"] == default["learning_rate"] < 0.01
+            assert ours["entropy_bonus"] == default["entropy_bonus"]
+
+
+def test_a_file_for_the_other_split_is_refused(tourgrad):
+    with pytest.raises(SystemExit, match=r"test reads --data\.test_file"):
+        tourgrad("test", "--ckpt_path=pretrained", "--data.val_file=own.npy")
 
 
 def test_a_run_without_an_end_warms_up_and_then_cools_down(fit):

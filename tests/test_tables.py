@@ -272,3 +272,10 @@ def test_a_long_table_keeps_every_row_and_counts_its_lines():
         assert instance.ids[-1] == f"two\nlines {8997 + i}"
     with pytest.raises(ValueError, match="line 18002: 'oops'"):
         read(text.getvalue() + "set 0,last,1,oops\n")
+
+
+@pytest.mark.parametrize("first", ["n0,,", "n0,NA,NA", "n0,#N/A,-"])
+def test_a_first_city_without_coordinates_is_not_dropped_when_columns_are_chosen(first):
+    Path("cities.csv").write_text(f"{first}\nn1,3.25,7.5\nn2,9.5,1.25\nn3,4.5,4.75\n")
+    with pytest.raises(ValueError, match=r"line 1: .*no coordinates"):
+        read_instances("cities.csv", "2,3")

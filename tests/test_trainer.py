@@ -75,8 +75,8 @@ WORKS = {
     f"max_steps=9999 {callback('Timer', duration='00:00:00:01')}": lambda said: (
         progress("fraction") == 1 and progress("batches") < 9999
     ),
-    callback("LearningRateFinder", num_training_steps=15): lambda said: (
-        steps() == [5, 10] and curve("run", "train/learning_rate")[1][1] != pytest.approx(0.009)
+    callback("ModelCheckpoint", save_last=True, save_weights_only=True): lambda said: (
+        "latest.ckpt" in saved() and "optimizer_states" in load(LAST)
     ),
 }
 WORKS |= {
@@ -86,9 +86,10 @@ WORKS |= {
     callback("EMAWeightAveraging"): lambda said: "averaging_state" in load(LAST),
     callback("LambdaCallback", on_train_end="builtins.print"): lambda said: "TSPModule(" in said,
     "callbacks=[{class_path: ThroughputMonitor, init_args: {batch_size_fn: builtins.len}, "
-    "dict_kwargs: {window_size: 2}}]": lambda said: steps("train/batches_per_sec"),
+    "dict_kwargs: {window_size: 2}}]": lambda said: steps("train/device/batches_per_sec"),
 }
 REFUSED = {
+    callback("LearningRateFinder"): "LearningRateFinder",
     callback(
         "StochasticWeightAveraging", swa_lrs=0.01
     ): "StochasticWeightAveraging.*WeightAveraging",
@@ -180,3 +181,27 @@ def test_averaged_weights_are_validated_saved_and_resumed():
     assert trainer().validate(loaded, data(), verbose=False) == [pytest.approx(module.results)]
     average("resumed", "whole/epoch=0.ckpt")
     assert_same_weights("whole/last.ckpt", "resumed/last.ckpt")
+
+
+def test_the_learning_rate_finder_serves_a_new_run_in_python_and_refuses_a_resume():
+    def run(cities, ckpt_path=None):
+        finder = callbacks.LearningRateFinder(num_training_steps=15)
+        fitting = trainer(tg.LeaveOneOut(2), finder, tg.Checkpointer("run"), max_steps=2)
+        fitting.fit(tg.TSPModule(small()), data(num_cities=cities), ckpt_path=ckpt_path)
+
+    run(5)
+    run(5)
+    assert saved() == ["best-v1.ckpt", "best.ckpt", "last-v1.ckpt", "last.ckpt"]
+    with pytest.raises(ValueError, match="LearningRateFinder"):
+        run(5, "run/last.ckpt")
+
+
+def test_the_trainer_finds_the_best_checkpoint():
+    module, run = (
+        tg.TSPModule(small()),
+        trainer(tg.LeaveOneOut(), tg.Checkpointer("."), max_steps=8),
+    )
+    run.fit(module, data())
+    best = load("best.ckpt")["tourgrad"]["progress"]["results"]
+    torch.nn.init.zeros_(module.policy.project.weight)
+    assert run.validate(module, data(), ckpt_path="best", verbose=False) == [pytest.approx(best)]

@@ -17,6 +17,10 @@ from tourgrad.arguments import same_name
 
 _GROUPS = ("model", "data", "trainer")
 _CLASSES = ("problem", "estimator", "model.policy", "optimizer", "lr_scheduler")
+_SETTLED_BY = {
+    "model.learning_rate": ("init_weights", "model.optimizer"),
+    "model.entropy_bonus": ("init_weights",),
+}
 _FLAG = re.compile(r"-h|--help|--print_config(=.*)?|--[\w.]+\.help(=.*)?")
 
 
@@ -53,7 +57,9 @@ def from_arguments(arguments: list[str]) -> tuple[list[Layer], list[str], list[P
             raise ValueError(f"{name} needs a value")
         if name in ("--config", "-c"):
             files += [] if _is_inline(value) else [Path(value)]
-            layers.append(from_config(_load(value, Path()), Path(value).parent))
+            layer = from_config(_load(value, Path()), Path(value).parent)
+            is_a_runs = not _is_inline(value) and Path(value).with_name("environment.yaml").exists()
+            layers.append([_as_settled(setting) for setting in layer] if is_a_runs else layer)
         else:
             layers.append(list(_flatten(name[2:], value, (), Path())))
     return layers, flags, files
@@ -89,9 +95,14 @@ def values(layer: Layer) -> dict[str, Any]:
     return {s.key: None if s.value == "null" else s.value for s in layer}
 
 
+def _as_settled(setting: Setting) -> Setting:
+    """A run's config spells out the defaults that suited its own start and its optimiser."""
+    return replace(setting, came_with=_SETTLED_BY.get(setting.key, setting.came_with))
+
+
 def _same_class(old: Setting, new: Setting) -> bool:
     if not (isinstance(old.value, str) and isinstance(new.value, str)):
-        return False
+        return old.value == new.value
     packages = {path.partition(".")[0] for path in (old.value, new.value) if "." in path}
     return same_name(old.value, new.value) and len(packages) < 2
 

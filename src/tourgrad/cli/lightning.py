@@ -95,6 +95,7 @@ class TrainingCLI(LightningCLI):
         stack.insert(0, [layers.Setting(key, value) for key, value in defaults.items()])
         to_random = {} if self.command == "fit" else dict.fromkeys(_RANDOM_INSTANCES, _FILES)
         merged = layers.merge(stack, _OWN_OPTIMIZER | to_random)
+        _check_split(self.command, merged)
         merged = [s for s in merged if not s.key.startswith(_UNUSED[self.command])]
         trust.check_saved(merged)
         _check_one_optimizer(layers.values(merged))
@@ -198,6 +199,14 @@ def _configuring(optimizer_spec: Any, scheduler_spec: Any) -> Any:
         return LightningCLI.configure_optimizers(module, optimizer, scheduler)
 
     return configure_optimizers
+
+
+def _check_split(command: str, settings: layers.Layer) -> None:
+    """A file that is typed for the other split alone was surely meant for this one."""
+    own, other = {"validate": ("val", "test"), "test": ("test", "val")}.get(command, ("", ""))
+    typed = {setting.key for setting in settings if not setting.is_bundled}
+    if f"data.{other}_file" in typed and f"data.{own}_file" not in typed:
+        raise ValueError(f"{command} reads --data.{own}_file, not --data.{other}_file")
 
 
 def _check_one_optimizer(settings: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import ProgressBar
+from pytorch_lightning.callbacks import LearningRateFinder, ProgressBar
 from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment
 
 from tourgrad.cli.progress_bar import RunProgress
@@ -19,6 +19,10 @@ def build_trainer(settings: dict[str, Any], own_callbacks: list[Callback]) -> Tr
     if re.match("ddp_(spawn|fork|notebook)", str(settings["strategy"])):
         raise ValueError(f"the ranks of {settings['strategy']} cannot save on a signal: use ddp")
     settings["callbacks"] = [*listed(settings["callbacks"]), *own_callbacks]
+    if any(isinstance(callback, LearningRateFinder) for callback in settings["callbacks"]):
+        raise ValueError(
+            "LearningRateFinder keeps a run from resuming: use Tuner.lr_find in Python"
+        )
     has_bar = any(isinstance(callback, ProgressBar) for callback in settings["callbacks"])
     if settings["enable_progress_bar"] is not False and not has_bar:
         settings["callbacks"].append(RunProgress())

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import re
 import shlex
 from argparse import ArgumentParser
@@ -67,6 +68,8 @@ def _fit(cli: TrainingCLI) -> None:
     start, settings, (_, world_size) = cli.start, cli.settings(), cli.devices()
     if start.is_in_place:
         _check_same_run(cli, world_size)
+    elif start.resumes:
+        _check_fork(cli)
     if start.resumes and not _has_more_to_do(start, settings):
         return
     # The other ranks of a new run neither read nor write its directory.
@@ -119,15 +122,27 @@ def _check_same_run(cli: TrainingCLI, world_size: int) -> None:
         _log.info(f"Devices: {before} -> {world_size}. Global batch: {old} -> {new}.")
 
 
+def _check_fork(cli: TrainingCLI) -> None:
+    """Other settings may change, but the checkpoint's state would override these."""
+    held = ("optimizer", "lr_scheduler", "seed_everything")
+    if changed := [key for key in cli.changes(world_size=None) if key.startswith(held)]:
+        raise ValueError(
+            f"{cli.start.path} holds the run's own {changed[0].removesuffix('.class_path')}: "
+            "to change it, start a new run with --init_weights"
+        )
+
+
 def _has_more_to_do(start: starts.Start, settings: Config) -> bool:
     before, now = Length.of(start.saved), Length.of(settings)
     step = start.checkpoint["global_step"]
     if step >= now.steps or (start.checkpoint.get("finished") and not now.exceeds(before)):
         results = describe_results(step, start.checkpoint[KEY]["progress"]["results"])
-        _log.info(f"The run is already finished: {results}. Give it a longer length to go on.")
+        endless = min(before) == math.inf
+        advice = "start a new run with --init_weights" if endless else "give it a longer length"
+        _log.info(f"The run is already finished: {results}. To go on, {advice}.")
         return False
     if now.exceeds(before):
-        _log.info(f"The run grows from {before} to {now}: its schedules are stretched.")
+        _log.info(f"The run grows from {before} to {now}: the default schedules are stretched.")
     return True
 
 

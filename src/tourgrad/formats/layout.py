@@ -94,6 +94,8 @@ def _unnamed(tops: Tops, choice: Choice | None, quoted: bool) -> Layout:
         header, body = body[0].cells, body[1:]
     elif not choice:
         refusals.check_plain(header, body, used, above)
+    else:
+        refusals.check_first_city(above, body, chosen)
     header = header + [""] * (width - len(header))
     pair = choice.pair(chosen, header) if choice else Pair((chosen[0], chosen[1]), EUCLIDEAN)
     return Layout(delimiter, body[0].line, header, pair, above)

@@ -17,6 +17,7 @@ _ASK = "name the coordinates by header or number, as --columns X,Y or --columns 
 _EDGES = re.compile(
     r"\b((from|origin|source|src|start)\b.*\b(to|dest\w*|target|dst|end)|u v|i j|dist|distance)\b"
 )
+_MISSING = re.compile(r"|#?n/?a|null|none|[-?.]+", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
@@ -46,8 +47,14 @@ def check_plain(header: list[str], body: list[Row], used: list[int], above: list
     fractions = numbers and not all(re.fullmatch(r"\d+(\.0*(e.*)?)?", cell) for cell in firsts)
     if header or _is_triangle(body) or len(used) > 3 or (len(used) == 3 and fractions):
         raise ValueError(diagnosis(header, body))
-    for line, cells in above[-1:] if len(used) == 3 and not numbers else ():
-        if line + 1 == body[0].line and len(cells) > 2 and not cells[0].startswith("# "):
+    if len(used) == 3 and not numbers:
+        check_first_city(above, body, used[1:])
+
+
+def check_first_city(above: list[Row], body: list[Row], pair: list[int]) -> None:
+    for line, cells in above[-1:]:
+        lacks = len(cells) > max(pair) and all(_MISSING.fullmatch(cells[c]) for c in pair)
+        if lacks and line + 1 == body[0].line and not cells[0].startswith("# "):
             raise ValueError(
                 f"line {line}: {cells[0][:40]!r} is a title, or a city with no coordinates: "
                 "delete it, or add a header below it"

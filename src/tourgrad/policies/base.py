@@ -39,6 +39,8 @@ class Policy(Recorded, nn.Module, ABC):
 
     def forward(self, coords: Tensor, view: int = 0) -> TourDistribution:
         """Each `view` shows the network another symmetric copy of the instances."""
+        if not isinstance(coords, Tensor) or coords.ndim != 3 or coords.shape[-1] != 2:
+            raise ValueError(f"{type(self).__name__} takes a tensor of coordinates [batch, n, 2]")
         # The frame stays eager: torch's generated CPU code mixes up its instances' coordinates.
         if self.canonical_frame:
             coords, start = canonical_frame(coords, view)

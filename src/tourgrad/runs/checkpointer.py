@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint
 
+from tourgrad.arguments import arguments
 from tourgrad.output import remove_partial_writes
 from tourgrad.policies.saving import KEY, PathLike, read_checkpoint
 from tourgrad.runs.signals import Preempted, Watch
 from tourgrad.training.module import policy_module
 from tourgrad.training.monitor import tensorboard_writers
-from tourgrad.training.progress import is_ending
+from tourgrad.training.progress import callbacks_of, is_ending
+from tourgrad.training.tsp_data import DEFAULT_CITIES
 
 
 class Checkpointer(Checkpoint):
@@ -44,17 +46,30 @@ class Checkpointer(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._watch.listen(trainer)
+        for other in callbacks_of(trainer, ModelCheckpoint):
+            if Path(other.dirpath or "").resolve() == self.last.parent.resolve():
+                other.CHECKPOINT_NAME_LAST = "latest"  # its `save_last` must not replace ours
         self._first_step = self._step = trainer.global_step
         self._stopping = self._finished = False
-        cost = self._take_over_directory() if trainer.is_global_zero else math.inf
+        cost = self._take_over_directory(trainer) if trainer.is_global_zero else math.inf
         self._best_cost = trainer.strategy.broadcast(cost)
         if not trainer.global_step:  # a trained policy has been validated already
             self._save_if_best(trainer)
 
-    def _take_over_directory(self) -> float:
-        """Set another run's checkpoints aside, and return the best cost of this run's."""
-        saved = {path: _progress_in(path) for path in (self.last, self.best) if path.exists()}
-        others = [path for path in saved if saved[path].get("run") != self._progress.run]
+    @property
+    def best_model_path(self) -> str:
+        """For the Trainer's `ckpt_path="best"`."""
+        return str(self.best) if self.best.exists() else ""
+
+    def _take_over_directory(self, trainer: Trainer) -> float:
+        """Set aside what another run saved, or other data judged best. Returns the best cost."""
+        saved = {path: _own_part(path) for path in (self.last, self.best) if path.exists()}
+        others = [p for p in saved if saved[p].get("progress", {}).get("run") != self._progress.run]
+        data = arguments(trainer.datamodule)  # type: ignore[attr-defined]
+        if self.best in saved.keys() - others and _judge(
+            saved[self.best]["config"].get("data", {})
+        ) != _judge(data):
+            others.append(self.best)
         for number in itertools.count(1):
             names = {path: path.with_stem(f"{path.stem}-v{number}") for path in others}
             if not any(name.exists() for name in names.values()):
@@ -64,7 +79,11 @@ class Checkpointer(Checkpoint):
             del saved[path]
         remove_partial_writes(self.last)
         remove_partial_writes(self.best)
-        return saved.get(self.best, {}).get("results", {}).get("val/cost", math.inf)
+        return (
+            saved[self.best]["progress"]["results"].get("val/cost", math.inf)
+            if self.best in saved
+            else math.inf
+        )
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if trainer.global_step == self._step:  # the gradient is still accumulating
@@ -117,8 +136,14 @@ class Checkpointer(Checkpoint):
         self._watch.stop_listening()
 
 
-def _progress_in(path: Path) -> dict[str, Any]:
+def _judge(data: dict[str, Any]) -> list[Any]:
+    """The settings of a DataModule that decide its validation set."""
+    cities = data.get("num_cities") or DEFAULT_CITIES
+    return [cities, *map(data.get, ("layout", "val_size", "val_file", "train_file"))]
+
+
+def _own_part(path: Path) -> dict[str, Any]:
     try:
-        return read_checkpoint(path)[KEY].get("progress", {})
+        return read_checkpoint(path)[KEY]
     except ValueError:  # a damaged file is set aside like another run's
         return {}

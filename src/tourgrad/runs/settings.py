@@ -45,6 +45,8 @@ class Length(NamedTuple):
         trainer = config["trainer"]
         steps, epochs, time = (trainer.get(key.removeprefix("trainer.")) for key in LENGTH)
         batches = config.get("data", {}).get("steps_per_epoch", 1)
+        if limit := trainer.get("overfit_batches") or trainer.get("limit_train_batches"):
+            batches = min(limit, batches) if isinstance(limit, int) else int(limit * batches)
         by_epochs = _limit(epochs) * math.ceil(batches / trainer["accumulate_grad_batches"])
         return cls(min(_limit(steps), by_epochs), seconds_in(time))
 

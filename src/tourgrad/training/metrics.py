@@ -1,8 +1,10 @@
 """Means over instances that are exact under DDP, however unevenly the ranks share a set."""
 
+import math
 from collections import defaultdict
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torchmetrics import MeanMetric
 
@@ -29,7 +31,11 @@ class Results:
         self._split, self._device = split, device
         self._seen: dict[int, list[tuple[Tensor, Tensor | None]]] = defaultdict(list)
 
-    def add(self, loader: int, cost: Tensor, reference: Tensor | None) -> None:
+    def add(self, loader: int, cost: Tensor, reference: ArrayLike | Tensor | None) -> None:
+        if reference is not None:
+            reference = torch.as_tensor(reference, dtype=torch.float64).flatten()
+            if reference.shape != cost.shape:
+                raise ValueError(f"{len(reference)} references are given for {len(cost)} instances")
         self._seen[loader].append((cost, reference))
 
     def compute(self) -> dict[str, float]:
@@ -48,4 +54,7 @@ class Results:
         if len(references) == len(pairs):  # a gap of some instances would pass for that of all
             metrics["gap_percent"] = OptimalityGap().to(self._device)
             metrics["gap_percent"].update(costs, torch.cat(references).to(costs))
-        return {f"{self._split}/{name}{suffix}": m.compute().item() for name, m in metrics.items()}
+        means = {name: metric.compute().item() for name, metric in metrics.items()}
+        if not math.isfinite(means.get("gap_percent", 0)):  # there is no gap to a reference of 0
+            del means["gap_percent"]
+        return {f"{self._split}/{name}{suffix}": mean for name, mean in means.items()}

@@ -9,7 +9,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 
-from tourgrad.arguments import arguments, describe, plain
+from tourgrad.arguments import Recorded, arguments, describe, plain
 from tourgrad.batches import is_empty
 from tourgrad.estimators import Estimator, Objective
 from tourgrad.functional import Autoregressive
@@ -36,11 +36,12 @@ from tourgrad.training.optimizer import (
     linear_decay,
     split_weights,
 )
-from tourgrad.training.progress import Pace, Progress, callbacks_of, is_new_run, length_settings
+from tourgrad.training.progress import Pace, Progress, callbacks_of, length_settings
 
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 _RECIPE = ("optimizer", "learning_rate", "schedule", "entropy_bonus", "max_grad_norm")
+_OWN_ARGUMENTS = (*_RECIPE, "policy", "cost", "problem", "compile_mode")  # others are a subclass's
 
 
 def default_recipe(optimizer: str, is_trained: bool) -> dict[str, float]:
@@ -51,7 +52,7 @@ def default_recipe(optimizer: str, is_trained: bool) -> dict[str, float]:
     return {"learning_rate": rate, "entropy_bonus": 1.0}
 
 
-class PolicyModule(LightningModule):
+class PolicyModule(Recorded, LightningModule):
     """Trains any policy on any cost, with the estimator among the Trainer's callbacks.
 
     Args:
@@ -140,14 +141,15 @@ class PolicyModule(LightningModule):
         if isinstance(self.policy, Policy):
             self.policy.compile_mode = self.compile_mode
         self.progress.seed = self.trainer.strategy.broadcast(self.progress.seed)
-        self.progress.results, self._entropy_scales = {}, {}
+        if not self.global_step:  # a new run, unless a checkpoint is about to be loaded
+            self.progress.run, self.progress.results, self._entropy_scales = "", {}, {}
         self._is_checked = isinstance(self.policy, Policy)
         self._starts_trained = saving.trained_cost(self.policy) is not None
         if self._starts_trained:  # the best checkpoint must beat the weights that it began with
             self.trainer.num_sanity_val_steps = math.inf
 
     def on_train_start(self) -> None:
-        if is_new_run(self.trainer):
+        if not self.global_step:
             self.problem.check_policy(self.policy)
         support.check_optimizer(self.trainer, self.auxiliary)
         saving.mark_trained(self.policy, self.problem.name)
@@ -275,6 +277,7 @@ class PolicyModule(LightningModule):
         config["data"].pop("problem", None)
         config["trainer"] = length_settings(self.trainer)
         own["progress"] = dataclasses.asdict(self.progress)
+        own["arguments"] = {k: v for k, v in arguments(self).items() if k not in _OWN_ARGUMENTS}
         own["entropy_scales"] = dict(self._entropy_scales)
 
     def on_load_checkpoint(self, checkpoint: saving.Checkpoint) -> None:
@@ -282,6 +285,8 @@ class PolicyModule(LightningModule):
         saving.restore_policy(checkpoint, self.policy)
         if self.trainer.state.fn != "fit":
             return
+        if checkpoint["global_step"] > self.global_step:
+            support.check_resuming_callbacks(self.trainer)
         checkpoints.check_resumable(checkpoint, self.estimator, self.optimizer, self.problem.name)
         own = checkpoint[saving.KEY]
         vars(self.progress).update(own["progress"])
@@ -299,7 +304,8 @@ class PolicyModule(LightningModule):
         A policy, a cost or a problem from outside tourgrad must be among them.
         """
         checkpoint = saving.read_checkpoint(checkpoint_path)
-        saved = dict(checkpoint[saving.KEY]["config"]["model"])
+        own = checkpoint[saving.KEY]
+        saved = own["config"]["model"] | own.get("arguments", {})
         policy = changes.get("policy")
         if problem := changes.get("problem"):
             saved["cost"], policy = None, problem.policy() if policy is None else policy
@@ -307,6 +313,7 @@ class PolicyModule(LightningModule):
             raise ValueError(f"{checkpoint_path} names {saved['cost']}: pass cost= or problem=")
         changes["policy"] = saving.restore_policy(checkpoint, policy)
         module = cls(**saved | changes)
+        module.load_state_dict(checkpoint["state_dict"], strict=False)  # a subclass's own weights
         return module if map_location is None else module.to(map_location)
 
 

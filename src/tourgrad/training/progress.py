@@ -47,7 +47,7 @@ class Pace(Callback):
         self.steps = steps if steps >= 0 else math.inf
         self.has_end = self.steps < math.inf or _timer(trainer) is not None
         self.progress.fraction, self._clock = 0.0, time.perf_counter()
-        if is_new_run(trainer):
+        if not self.progress.run:
             self.progress.run = trainer.strategy.broadcast(uuid.uuid4().hex)
         self._update(trainer)
 
@@ -78,10 +78,6 @@ class Pace(Callback):
     def _tick(self) -> None:
         earlier, self._clock = self._clock, time.perf_counter()
         self.progress.seconds += self._clock - earlier
-
-
-def is_new_run(trainer: Trainer) -> bool:
-    return trainer.global_step == 0 and trainer.ckpt_path is None
 
 
 def is_ending(trainer: Trainer, progress: Progress) -> bool:

@@ -48,6 +48,11 @@ def check_callbacks(trainer: Trainer) -> None:
         )
 
 
+def check_resuming_callbacks(trainer: Trainer) -> None:
+    if callbacks_of(trainer, callbacks.LearningRateFinder):
+        raise ValueError("LearningRateFinder would start the run again: resume without it")
+
+
 def check_optimizer(trainer: Trainer, auxiliary: nn.Module) -> None:
     (optimizer,) = trainer.optimizers
     trained = {weight for group in optimizer.param_groups for weight in group["params"]}
