@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,10 @@ def _isolated(tmp_path, monkeypatch):
     for folder in Path(__file__).parents[:2]:  # for the tests' helpers and for the examples
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         monkeypatch.syspath_prepend(folder)
+    with mock.patch.dict(os.environ):  # Lightning's distributed strategies write to it
+        yield
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 @pytest.fixture

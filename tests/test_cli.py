@@ -103,7 +103,7 @@ def test_setting_callbacks_keeps_the_estimator_and_the_checkpoints(fit):
         (["--estimator=BatchBaseline", "--data.batch_size=1"], "at least 2 instances"),
         (["--estimator=GumbelSoftmax", "--model.cost=longest_edge"], "black-box"),
         (["--trainer.callbacks+=tourgrad.Reinforce"], "exactly one estimator"),
-        (["--problem=examples.knapsack.Knapsack"], "num_cities"),
+        (["--problem=examples.knapsack.Knapsack"], "name its class"),
         (["--data.num_citys=5"], "num_citys"),
         (["--estimator.kk=5"], "kk"),
         (["--config=missing.yaml"], "missing.yaml"),
@@ -274,7 +274,7 @@ def test_someone_elses_checkpoint_runs_and_imports_nothing(fit, tourgrad, where)
         except SystemExit:
             refusals += 1
     assert not Path("sprung").exists()
-    assert refusals == {"pickle": 3, "policy": 3, "estimator": 1, "cost": 2}.get(where, 0)
+    assert refusals == {"pickle": 3, "policy": 3, "estimator": 1, "cost": 3}.get(where, 0)
 
 
 def test_the_example_estimator_trains_from_its_config(fit, monkeypatch):

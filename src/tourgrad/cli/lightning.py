@@ -96,6 +96,7 @@ class TrainingCLI(LightningCLI):
         to_random = {} if self.command == "fit" else dict.fromkeys(_RANDOM_INSTANCES, _FILES)
         merged = layers.merge(stack, _OWN_OPTIMIZER | to_random)
         _check_split(self.command, merged)
+        _check_classes_named(layers.values(merged))
         merged = [s for s in merged if not s.key.startswith(_UNUSED[self.command])]
         trust.check_saved(merged)
         _check_one_optimizer(layers.values(merged))
@@ -207,6 +208,13 @@ def _check_split(command: str, settings: layers.Layer) -> None:
     typed = {setting.key for setting in settings if not setting.is_bundled}
     if f"data.{other}_file" in typed and f"data.{own}_file" not in typed:
         raise ValueError(f"{command} reads --data.{own}_file, not --data.{other}_file")
+
+
+def _check_classes_named(settings: dict[str, Any]) -> None:
+    for owner in ("model.policy", "optimizer", "lr_scheduler"):
+        for key in settings if not settings.get(owner) else ():
+            if key.startswith(f"{owner}."):
+                raise ValueError(f"{key} is an argument of --{owner}: name its class")
 
 
 def _check_one_optimizer(settings: dict[str, Any]) -> None:
