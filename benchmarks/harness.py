@@ -31,10 +31,11 @@ def rl4co_python():
 class Worker:
     """One side's functions, called in a process of its own."""
 
-    def __init__(self, side):
+    def __init__(self, side, environment=None):
         python = rl4co_python() if side == "rl4co" else sys.executable
         self.process = subprocess.Popen(
             [python, HERE / f"{side}_side.py"],
+            env=os.environ | (environment or {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

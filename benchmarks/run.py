@@ -7,6 +7,7 @@ that has it. Each part prints a Markdown table.
 import argparse
 
 import reading
+import release
 import running
 import solving
 import speed
@@ -14,25 +15,27 @@ import time_to_gap
 
 PARTS = {
     "steps": speed.steps,
+    "avx2": speed.steps_with_avx2,
     "estimators": speed.estimators,
     "inference": speed.inference,
     "gap": time_to_gap.against_pomo,
-    "configs": time_to_gap.shipped_configs,
+    "configs": release.configs,
     "plot": time_to_gap.plot,
     "overhead": running.overhead,
     "scaling": running.scaling,
     "memory": running.memory,
     "pretrained": solving.pretrained,
     "reading": reading.tables,
-    "gpu": speed.gpu,
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(PARTS)}")
-    parts = parser.parse_args().parts or list(PARTS)
-    if unknown := set(parts) - set(PARTS):
+    parser.add_argument("--configs", nargs="+", choices=release.CITIES, default=release.CITIES)
+    parser.add_argument("--seeds", type=int, default=3, help="of each config; default: 3")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}")
-    for part in parts:
+    for part in options.parts or PARTS:
         print(f"\n## {part}\n", flush=True)
-        PARTS[part]()
+        PARTS[part](*[options.configs, options.seeds] * (part == "configs"))

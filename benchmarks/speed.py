@@ -26,14 +26,24 @@ def matmul_flops(n, batch, k, width=128, hidden=512, layers=3):
     return 2 * batch * (3 * (encoder + tables) + 4 * decoder)
 
 
-def steps():
+def steps_with_avx2():
+    """Both sides without AVX-512, at sizes that nothing was tuned on."""
+    limits = {
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    }
+    steps([(24, 96, 6), (40, 48, 16), (80, 24, 40)], limits)
+
+
+def steps(cases=CASES, environment=None):
     header(
         "cities, instances, tours", "rl4co ms", "tourgrad ms", "speed-up", "peak MB", "matmul limit"
     )
     ratios = []
-    for n, batch, k in CASES:
+    for n, batch, k in cases:
         case = {"cities": n, "batch": batch, "k": k, "steps": 10 if n == 20 else 4}
-        with Worker("rl4co") as peer, Worker("tourgrad") as ours:
+        with Worker("rl4co", environment) as peer, Worker("tourgrad", environment) as ours:
             theirs, mine = alternate(
                 [partial(side, "step", **case) for side in (peer, ours)], ROUNDS
             )

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import statistics
 
 import torch
 from harness import HERE, RESULTS, Worker, header, row
@@ -65,18 +64,6 @@ def against_pomo():
     (RESULTS / "pomo.json").write_text(
         json.dumps({"rl4co POMO": pomo, "tourgrad, short runs": ours})
     )
-
-
-def shipped_configs():
-    header("config", "seeds", "command s", "greedy test gap %", "median")
-    for name, cities, seeds in [("tsp20-best", 20, 3), ("tsp50", 50, 1)]:
-        times, gaps = [], []
-        for seed in range(seeds):
-            directory, config = fresh(f"{name}-{seed}"), HERE.parent / f"configs/{name}.yaml"
-            times.append(fit(directory, "--config", config, f"--seed_everything={seed}")[0])
-            gaps.append(test_gap(directory, cities, len(shipped_optima("test", cities))))
-        listed = [", ".join(f"{x:.0f}" for x in times), ", ".join(f"{x:.3f}" for x in gaps)]
-        row(name, seeds, *listed, f"{statistics.median(gaps):.3f}")
 
 
 def plot():

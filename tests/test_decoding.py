@@ -103,6 +103,21 @@ def test_the_loss_in_chunks_equals_scoring_step_by_step(policy_class, cities, ch
     )
 
 
+def test_a_share_of_the_steps_is_scored_only_in_training_and_for_the_latest_sample():
+    policy, coords, weights = small(), torch.rand(3, 12, 2), torch.randn(3, 4)
+    policy.scored_share = 0.2
+
+    def is_exact(distribution, tours):
+        exact = (weights * distribution.log_prob(tours)).sum(-1).mean()
+        return torch.allclose(distribution.surrogate_loss(tours, weights), exact)
+
+    distribution = policy(coords)
+    earlier, latest = (distribution.sample(4).sequences for _ in range(2))
+    assert is_exact(distribution, earlier) and not is_exact(distribution, latest)
+    distribution = policy.eval()(coords)
+    assert is_exact(distribution, distribution.sample(4).sequences)
+
+
 @pytest.mark.parametrize("policy_class", POLICIES)
 def test_log_probabilities_agree_under_mixed_precision(policy_class):
     with torch.autocast("cpu", torch.bfloat16):

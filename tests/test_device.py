@@ -31,6 +31,7 @@ FITS = {name: tiny(name, BF16) for name in ESTIMATORS} | {
     "attention model": ["--model.policy=AttentionModel", *TINY_RUN, "--model.policy.heads=2", BF16],
     "own policy": [*RECURRENT, "--estimator=GreedyRollout", "--estimator.challenge_size=9"],
     "own problem": [*KNAPSACK, "--estimator=Critic"],
+    "some steps": [*TINY_RUN, "--model.scored_share=0.25"],
     "adam": [*TINY_RUN, "--model.optimizer=adam"],
     "longest edge": [*TINY_RUN, "--model.cost=longest_edge"],
     "accumulation": [*TINY_RUN, "--trainer.accumulate_grad_batches=2"],

@@ -4,6 +4,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,3 +56,11 @@ def test_a_python_example_runs_also_on_a_mac(code, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_benchmarks_can_be_started():
+    said = subprocess.check_output(
+        [sys.executable, ROOT / "benchmarks/run.py", "--help"], text=True
+    )
+    parts = re.findall(r"[Pp]art `(\w+)`", (ROOT / "docs/speed.md").read_text("utf-8"))
+    assert parts and [part for part in parts if part not in said] == []

@@ -165,6 +165,7 @@ class Flawed(RecurrentPolicy):
         (lambda: tg.TSPModule(Flawed("tensor")), tg.LeaveOneOut, "not an Autoregressive"),
         (lambda: tg.TSPModule(RecurrentPolicy(8)), tg.MultiStart, "needs forced starts"),
         (lambda: tg.TSPModule(RecurrentPolicy(8), compile_mode="default"), tg.Critic, "built-in"),
+        (lambda: tg.TSPModule(RecurrentPolicy(8), scored_share=0.5), tg.Critic, "built-in"),
     ],
 )
 def test_a_missing_ability_or_a_flaw_is_named(module, callback, cause):

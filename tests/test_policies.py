@@ -51,6 +51,31 @@ def test_the_attention_models_decoder_is_the_papers_formula():
     torch.testing.assert_close(steps[0, 0, 3, left], logits.log_softmax(0))
 
 
+@pytest.mark.parametrize("cities", [7, 20])  # the second is above twice the width
+def test_the_compact_decoder_is_its_formula(cities):
+    model, coords = small(canonical_frame=False).double(), torch.rand(1, cities, 2).double()
+    coords[0, :2] = torch.tensor([[0.0, 0], [1, 1]])
+    torch.nn.init.normal_(model.edge_network.out)
+    h, tour = model.encode(coords)[0], torch.randperm(cities)
+    first, last, left = tour[0], tour[2], tour[3:]
+    query, key, value, logit_key = model.project(h).chunk(4, -1)
+    logit_key, d = logit_key / math.sqrt(8), torch.cdist(coords, coords)[0] * math.sqrt(cities)
+    parts, edges = (query[last] * logit_key).view(-1, 4, 2).sum(-1), model.edge_network
+    pair = torch.cat([parts, d[last, :, None].clamp(max=4), (d[last, :, None] + 0.05).log()], 1)
+    added = 3 * (pair @ edges.hidden[0].T + edges.bias[0].T).relu() @ edges.out[0].T
+    context = key @ model.first_query(h[first]) / math.sqrt(8)
+    scores = key @ query[last] / math.sqrt(8) - d[last] + added[:, 1] + context
+    logits = parts.sum(1) - 2 * pair[:, 5] + added[:, 0] + context
+    logits = logits + logit_key @ (scores[left].softmax(0) @ value[left])
+    prospects, rivals = (x @ logit_key.T for x in model.foresight.queries(h).chunk(2, -1))
+    rivals = (rivals - 2 * d).fill_diagonal_(-math.inf).softmax(0)
+    logits = (
+        logits + (prospects * (-d / 1.5).exp())[left].sum(0) - (rivals[left].sum(0) + 0.001).log()
+    )
+    steps = model(coords).step_log_probs(tour[None, None])
+    torch.testing.assert_close(steps[0, 0, 3, left], logits[left].log_softmax(0))
+
+
 @pytest.mark.parametrize("policy_class", POLICIES)
 def test_the_frame_undoes_shift_scale_rotation_reflection_and_order(policy_class):
     policy, coords = small(policy_class, canonical_frame=True).eval(), torch.rand(8, 12, 2).double()
@@ -69,7 +94,8 @@ def test_views_are_distinct_and_give_valid_tours(policy_class):
 
 
 @pytest.mark.parametrize("rows", [(32, 20), (7, 99)])
-def test_the_fast_linear_layer_equals_torchs(rows):
+def test_the_fast_linear_layer_equals_torchs(rows, monkeypatch):
+    monkeypatch.setattr("tourgrad.policies.linear._IS_FASTER", True)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((*rows, 96), (128, 96), (128,))]
     ours, theirs = linear(*inputs), torch.nn.functional.linear(*inputs)
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)

@@ -253,6 +253,27 @@ def test_a_run_of_format_1_keeps_its_estimators_state_and_its_former_default_rat
     assert events("run").Scalars("train/learning_rate")[-1].value == pytest.approx(0.01 / 12)
 
 
+def test_a_script_resumes_a_policy_of_format_1_without_the_parts_that_came_later():
+    format_1("stopped")
+    module = tg.TSPModule(small())
+    run = trainer(tg.WithoutReplacement(), tg.Checkpointer(LAST.parent), max_steps=12)
+    run.fit(module, data(steps_per_epoch=5, val_size=7), ckpt_path=LAST)
+    expected = tg.load_policy(format_1("finished", "whole") / "checkpoints/last.ckpt").state_dict()
+    torch.testing.assert_close(tg.load_policy(LAST).state_dict(), expected, atol=2e-3, rtol=0)
+    with pytest.raises(ValueError, match="foresight=False, not True"):
+        tg.load_policy(LAST, small(foresight=True))
+
+
+def test_a_study_of_format_1_goes_on_with_the_defaults_that_it_began_with(tourgrad):
+    format_1("finished", "out/a/seed 0")
+    settings = dict(option[2:].split("=") for option in [*DATA, *POLICY])
+    study = {"settings": settings, "seeds": [0, 1], "budget": {"instances": 4}, "arms": {"a": {}}}
+    Path("study.yaml").write_text(yaml.safe_dump(study))
+    for more in ([], ["--report"]):
+        assert "Left out" not in tourgrad("compare", "--config=study.yaml", "--out=out", *more)
+    assert tg.load_policy("out/a/seed 1/checkpoints/last.ckpt").foresight is None
+
+
 def test_an_edited_config_of_format_1_is_checked_against_the_checkpoint(tourgrad):
     format_1("stopped")
     edit("k: 16", "k: 4")

@@ -58,8 +58,9 @@ def matches(samples, exact):
     return stats.f.sf(t_squared * (REPEATS - 5) / (5 * (REPEATS - 1)), 5, REPEATS - 5) > 1e-4
 
 
-def is_unbiased(callback, policy_class, alpha=0.0):
+def is_unbiased(callback, policy_class, alpha=0.0, scored_share=1.0):
     policy, coords, cost = problem(policy_class)
+    policy.training, policy.scored_share = True, scored_share  # its layers stay frozen
     callback.bind(policy, TSP(cost))
     if isinstance(callback, tg.GreedyRollout):
         callback.challenges = 1  # past the first epoch's moving average
@@ -91,6 +92,12 @@ def test_an_unbiased_estimator_matches_the_enumerated_gradient(
 
 
 @pytest.mark.parametrize("policy_class", POLICIES)
+@pytest.mark.parametrize("name", ["LeaveOneOut", "UnorderedSet"])
+def test_scoring_a_share_of_the_steps_keeps_the_gradients_mean(name, policy_class):
+    assert is_unbiased(estimator(name, k=4), policy_class, scored_share=0.3)
+
+
+@pytest.mark.parametrize("policy_class", POLICIES)
 def test_the_same_test_rejects_the_sample_mean(policy_class):
     assert not is_unbiased(tg.SampleMean(k=4), policy_class)
 
@@ -107,8 +114,10 @@ def test_the_same_test_rejects_a_root_gumbel_fixed_at_zero(policy_class, monkeyp
 
 
 @pytest.mark.parametrize("policy_class", POLICIES)
-def test_multi_start_has_the_shrunk_gradient_of_the_mean_over_starts(policy_class):
+@pytest.mark.parametrize("scored_share", [1.0, 0.5])
+def test_multi_start_has_the_shrunk_gradient_of_the_mean_over_starts(policy_class, scored_share):
     policy, coords, cost = problem(policy_class)
+    policy.training, policy.scored_share = True, scored_share
     callback, tours = tg.MultiStart(k=4), all_tours(CITIES)[None]
     callback.bind(policy, TSP(cost))
     given_start = policy(coords).starting_at(tours[..., 0])

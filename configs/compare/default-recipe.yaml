@@ -2,6 +2,8 @@
 # of learning-rates.yaml.
 settings:
   data.steps_per_epoch: 100
+  model.policy.foresight: false
+  model.policy.edge_network: false
 seeds: [0, 1, 2]
 budget: {seconds: 25}
 target_gap: 1.0

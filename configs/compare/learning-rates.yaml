@@ -1,6 +1,8 @@
 # Chooses each learning rate of default-recipe.yaml, on a seed that that study does not use.
 settings:
   data.steps_per_epoch: 100
+  model.policy.foresight: false
+  model.policy.edge_network: false
 seeds: [100]
 budget: {seconds: 25}
 arms:

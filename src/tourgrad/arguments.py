@@ -1,5 +1,6 @@
 """Constructor arguments as they were given, in the plain values that a checkpoint can hold."""
 
+import contextlib
 import enum
 import inspect
 import os
@@ -45,6 +46,18 @@ def arguments(thing: object) -> dict[str, Any]:
         elif kind is not inspect.Parameter.VAR_POSITIONAL or value:
             found[name] = value
     return plain(found)
+
+
+def change_default(thing: object, name: str, value: Any) -> bool:
+    """Record `value` for an argument that was left out. Returns False if it was given."""
+    args, kwargs = vars(thing)[_GIVEN]
+    signature = inspect.signature(thing.__init__)  # type: ignore[misc]
+    if name in kwargs or name in signature.bind(*args, **kwargs).arguments:
+        return False
+    with contextlib.suppress(TypeError):  # a subclass need not take it
+        signature.bind(*args, **kwargs, **{name: value})
+        vars(thing)[_GIVEN] = args, kwargs | {name: value}
+    return True
 
 
 def describe(thing: object) -> Spec:

@@ -12,6 +12,11 @@ from tourgrad.runs.directory import read_mapping
 from tourgrad.runs.settings import Config, Length, differences, flatten
 
 _FILE = "report.yaml"
+_SINCE_FORMAT_1 = {  # settings that its configs lack, and the values that mean the same
+    "model.policy.foresight": False,
+    "model.policy.edge_network": False,
+    "model.scored_share": 1.0,
+}
 
 
 @dataclass
@@ -21,17 +26,23 @@ class Plan:
     arms: dict[str, Config]  # each arm's name, as typed, and all its settings
     seeds: list[int]
     target_gap: float | None = None
+    began_in_format_1: bool = False
 
     @classmethod
     def read(cls, directory: Path) -> "Plan":
         saved = read_mapping(directory / _FILE, needs=())
         if "arms" in saved:
-            return cls(saved["arms"], saved.get("seeds", []), saved.get("target_gap"))
-        # With no record, each folder is an arm, and its longest run has the arm's settings.
+            return cls(
+                saved["arms"],
+                saved.get("seeds", []),
+                saved.get("target_gap"),
+                bool(saved.get("began_in_format_1")),
+            )
+        # Format 1 kept no record. Each folder is an arm, with the settings of its longest run.
         folders = (config.parent for config in sorted(directory.glob("*/seed */config.yaml")))
         runs = [run for folder in folders if (run := read_run(folder, folder.parent.name))]
         arms = {run.arm: run.config for run in sorted(runs, key=lambda run: Length.of(run.config))}
-        return cls(arms, sorted({run.seed for run in runs}), saved.get("target_gap"))
+        return cls(arms, sorted({run.seed for run in runs}), saved.get("target_gap"), bool(runs))
 
     def write(self, directory: Path) -> None:
         write_atomically(directory / _FILE, yaml.safe_dump(asdict(self), sort_keys=False).encode())
@@ -53,6 +64,7 @@ def _changes(had: Config, planned: Config) -> str:
     changed.pop("seed_everything", None)
     if Length.of(had) != Length.of(planned):
         changed["the length"] = (Length.of(had), Length.of(planned))
-    if changed.get("model.policy.canonical_frame") == (True, None):  # format 1's default
-        del changed["model.policy.canonical_frame"]
+    changed = {
+        key: pair for key, pair in changed.items() if pair != (None, _SINCE_FORMAT_1.get(key))
+    }
     return "; ".join(f"{key} {old}, not {new}" for key, (old, new) in changed.items())

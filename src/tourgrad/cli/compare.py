@@ -1,5 +1,6 @@
 """`tourgrad compare`."""
 
+import json
 import logging
 import os
 from argparse import ArgumentParser
@@ -34,17 +35,17 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     from tourgrad.analysis.plan import Plan
     from tourgrad.analysis.report import report
 
-    fits, failures = _prepare(study) if study else ({}, [])
-    plan = study and Plan(
-        {arm: fit.settings for arm, fit in fits.items()}, study.seeds, study.target_gap
-    )
-    if plan and fits and not options.report:
+    plan = Plan.read(out)
+    fits, failures = _prepare(study, plan.began_in_format_1) if study else ({}, [])
+    if study:
+        plan.arms = {arm: fit.settings for arm, fit in fits.items()}
+        plan.seeds, plan.target_gap = study.seeds, study.target_gap
+    plan.target_gap = options.target_gap or plan.target_gap
+    if fits and not options.report:
         out.mkdir(parents=True, exist_ok=True)
         plan.write(out)  # now, so that the report of a study that is cut short is of this version
         failures += _train(fits, plan.seeds, out, options.jobs)
     try:
-        plan = plan or Plan.read(out)
-        plan.target_gap = options.target_gap or plan.target_gap
         outdated = report(out, plan)
         # In an array, another task may not yet have brought them up to date.
         failures += [] if options.report or "SLURM_ARRAY_TASK_ID" in os.environ else outdated
@@ -62,16 +63,18 @@ class _Fit(NamedTuple):
     devices: int
 
 
-def _prepare(study: Study) -> tuple[dict[str, _Fit], list[str]]:
+def _prepare(study: Study, began_in_format_1: bool) -> tuple[dict[str, _Fit], list[str]]:
     """The arms that can be trained, and why the others cannot."""
     from tourgrad.cli.lightning import TrainingCLI
     from tourgrad.cli.processes import quieten
+    from tourgrad.runs.settings import FORMAT_1_DEFAULTS
 
     quieten()
+    defaults = [f"--config={json.dumps(FORMAT_1_DEFAULTS)}"] * began_in_format_1
     fits, failures = {}, []
     for arm in study.arms:
         try:
-            cli = TrainingCLI("fit", arguments := study.arguments(arm))
+            cli = TrainingCLI("fit", arguments := defaults + study.arguments(arm))
             devices, world_size = cli.devices()
             k = cli.config_init.estimator.k or cli.datamodule.largest_size
             batches = world_size * cli.config.trainer.accumulate_grad_batches

@@ -57,7 +57,8 @@ def from_arguments(arguments: list[str]) -> tuple[list[Layer], list[str], list[P
             raise ValueError(f"{name} needs a value")
         if name in ("--config", "-c"):
             files += [] if _is_inline(value) else [Path(value)]
-            layer = from_config(_load(value, Path()), Path(value).parent)
+            folder = Path() if _is_inline(value) else Path(value).parent
+            layer = from_config(_load(value, Path()), folder)
             is_a_runs = not _is_inline(value) and Path(value).with_name("environment.yaml").exists()
             layers.append([_as_settled(setting) for setting in layer] if is_a_runs else layer)
         else:

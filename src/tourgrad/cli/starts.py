@@ -12,13 +12,10 @@ from tourgrad.cli.layers import Layer, from_config
 from tourgrad.policies.saving import KEY, PRETRAINED, Checkpoint, read_checkpoint
 from tourgrad.runs import slurm
 from tourgrad.runs.directory import RunDirectory
-from tourgrad.runs.settings import FREE, LENGTH, Config, saved_settings
+from tourgrad.runs.settings import FORMAT_1_DEFAULTS, FREE, LENGTH, Config, saved_settings
 from tourgrad.training.checkpoint import holds_run
 
 Given = dict[str, Any]
-
-# Format 1 named a job's directory by all its settings, of which these had other defaults.
-_FORMER_DEFAULTS = ("model.learning_rate", "model.entropy_bonus", "model.policy.canonical_frame")
 
 
 @dataclass
@@ -28,6 +25,7 @@ class Start:
     resumes: bool = False
     is_tentative: bool = False  # it holds only if the command's settings are the run's
     takes: tuple[str, ...] = ("",)  # the saved settings whose keys start with these
+    defaults: Config | None = None  # in place of the saved settings
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
@@ -51,6 +49,8 @@ class Start:
 
     def layers(self, given: Given) -> list[Layer]:
         """The saved settings that fill in what is not `given`."""
+        if self.defaults:
+            return [from_config(self.defaults)]
         configs = [self.saved]
         if self.directory and self.is_in_place:  # an edit of the file is applied or refused
             configs.append(self.directory.read_config())
@@ -90,8 +90,8 @@ def to_fit(given: Given) -> Iterator[Start]:
             yield _resuming(given, path, home, is_tentative=True)
         if job := slurm.job_id():
             for older in map(RunDirectory, sorted(root(given).glob(f"slurm_{job}_??????"))):
-                if older.latest:
-                    yield Start(older.latest, older, True, True, _FORMER_DEFAULTS)
+                if older.latest:  # format 1 named it by a hash of all its settings
+                    yield Start(older.latest, older, True, True, defaults=FORMAT_1_DEFAULTS)
             directory = RunDirectory(root(given) / f"slurm_{job}_{_digest(given)}")
     if directory and directory.latest and not (path and _is_in(path, directory)):
         # A file from elsewhere only started the run, and a requeued job must not start over.

@@ -83,7 +83,7 @@ def select(prefixes: Tensor, parent: Tensor) -> Tensor:
 
 
 def trace_back(history: list[Choice]) -> tuple[Tensor, Tensor]:
-    """The final sequences, and the sum of the logarithms of each one's `prob`s."""
+    """The final sequences, and the `prob` of each of their steps."""
     first = history[0].token
     certain = torch.ones(*first.shape, 1, device=first.device)
     sequences = torch.stack([choice.token for choice in history], 2)
@@ -97,7 +97,7 @@ def trace_back(history: list[Choice]) -> tuple[Tensor, Tensor]:
         sequences, probs = (
             x.flatten(0, 1).gather(0, lineage).view_as(x) for x in (sequences, probs)
         )
-    return sequences, probs.log().sum(-1)
+    return sequences, probs
 
 
 def _prune(ranks: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -81,12 +81,12 @@ class Autoregressive(ABC):
     @torch.no_grad()
     def greedy(self, k: int = 1) -> Sample:
         """The likeliest token at each step. `k > 1` serves prefixes that are forced apart."""
-        return Sample(*choices.trace_back(self._decode(choices.likeliest, self._start(k))))
+        return Sample(*self._trace_back(self._decode(choices.likeliest, self._start(k))))
 
     @torch.no_grad()
     def sample(self, k: int) -> Sample:
         """`k` independent samples."""
-        return Sample(*choices.trace_back(self._decode(choices.at_random, self._start(k))))
+        return Sample(*self._trace_back(self._decode(choices.at_random, self._start(k))))
 
     @torch.no_grad()
     def beam_search(self, k: int) -> Sample:
@@ -104,7 +104,7 @@ class Autoregressive(ABC):
         root = Beams.root(len(state[0]), k, state[0].device)
         root.rank.add_(exponential_like(root.rank))  # a fixed rank would bias the threshold
         history = self._decode(choices.random_beams, state, root)
-        sequences, log_prob = choices.trace_back(history)
+        sequences, log_prob = self._trace_back(history)
         beams = [root, *(choice.beams for choice in history if choice.beams)]
         threshold = -torch.cat([step.ranks[:, k:] for step in beams], 1).amin(1).log()
         is_empty = beams[-1].rank[..., 0] == math.inf
@@ -122,6 +122,15 @@ class Autoregressive(ABC):
                 state, choice = self.advance(state, token, step), Choice(token, beams=beams)
             history.append(choice)
         return history
+
+    def _trace_back(self, history: list[Choice]) -> tuple[Tensor, Tensor]:
+        sequences, probs = choices.trace_back(history)
+        self._remember(sequences, probs)
+        return sequences, probs.log().sum(-1)
+
+    def _remember(self, sequences: Tensor, probs: Tensor) -> None:
+        """A subclass may keep the probabilities of the steps just taken."""
+        return
 
     def _choose(
         self, rule: Rule, state: State, step: int, beams: Beams | None

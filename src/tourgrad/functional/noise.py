@@ -20,6 +20,10 @@ def exponential_like(like: Tensor) -> Tensor:
 
 def categorical(probs: Tensor) -> Tensor:
     """Draw an index along the last axis by inverse CDF. An entry of probability 0 never wins."""
+    if probs.is_cpu and not torch.compiler.is_compiling():  # its CDF is summed in order
+        cdf = probs.cumsum(-1)
+        level = cdf[..., -1:] * (1 - torch.rand_like(cdf[..., -1:]))
+        return torch.searchsorted(cdf, level)[..., 0].clamp_(max=probs.shape[-1] - 1)  # for NaN
     # A parallel scan can round the CDF upward at such an entry, so it is zeroed there.
     cdf = probs.cumsum(-1).mul_(probs.sign())
     total = cdf.amax(-1, keepdim=True)

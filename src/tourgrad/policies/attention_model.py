@@ -92,7 +92,7 @@ class _AttentionPointer(Pointer):
         queries = of_cities(self.first_queries, first)
         return (split_heads(queries, self.keys.shape[1]) @ self.keys.mT).transpose(1, 2)
 
-    def logits(self, rows: Rows, context: Tensor, mask: Tensor) -> Tensor:
+    def logits(self, rows: Rows, context: Tensor, mask: Tensor, outlook: Tensor | None) -> Tensor:
         scores = (rows(self.scores) + context.transpose(1, 2)[:, :, :, None]).add_(mask[:, None])
         return self.point(scores).view_as(mask) + mask
 

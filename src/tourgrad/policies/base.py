@@ -20,6 +20,7 @@ class Policy(Recorded, nn.Module, ABC):
     """
 
     compile_mode: str | None = None
+    scored_share = 1.0
     width: int
     opener: nn.Module  # the weights that serve only to choose the first city
 
@@ -51,6 +52,7 @@ class Policy(Recorded, nn.Module, ABC):
         pointer, opening = tables(self, coords.to(weight_of(self).dtype))
         distribution = TourDistribution(pointer, start[:, None] if opening is None else opening)
         distribution.compile_mode = mode
+        distribution.scored_share = self.scored_share if self.training else 1.0
         return distribution
 
     def _tables(self, coords: Tensor) -> tuple[Pointer, Tensor | None]:

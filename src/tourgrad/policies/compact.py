@@ -3,11 +3,13 @@
 import dataclasses
 import math
 
+import torch
 from torch import Tensor, nn
 
 from tourgrad.policies.base import Policy, refuse_with_own_encoder
-from tourgrad.policies.decoder import Pointer, Rows, glimpse
+from tourgrad.policies.decoder import Pointer, Rows
 from tourgrad.policies.encoder import GeometricEncoder, spaced_distances
+from tourgrad.policies.foresight import EdgeNetwork, Foresight
 from tourgrad.policies.frame import of_cities
 from tourgrad.policies.linear import Linear
 
@@ -26,6 +28,9 @@ class CompactPolicy(Policy):
         distance_bias: Make all attention, and the logits, favour near cities.
         fixed_start: Without the frame, start from city 0 instead of choosing the first city.
         encoder: Your own, from `coords[batch, n, 2]` to `[batch, n, width]`.
+        foresight: Let each candidate see the unvisited cities: which lie ahead of it, and which
+            could still lead to it.
+        edge_network: Let a small perceptron on each pair of cities add to its scores.
     """
 
     def __init__(
@@ -39,6 +44,8 @@ class CompactPolicy(Policy):
         distance_bias: bool = True,
         fixed_start: bool = False,
         encoder: nn.Module | None = None,
+        foresight: bool = True,
+        edge_network: bool = True,
     ) -> None:
         super().__init__(canonical_frame, fixed_start)
         self.width, self.distance_bias = width, distance_bias
@@ -55,6 +62,8 @@ class CompactPolicy(Policy):
         self.project = Linear(width, 4 * width, bias=False)
         self.first_query = Linear(width, width, bias=False)
         self.opener = Linear(width, 1, bias=False).requires_grad_(not self.fixed_start)
+        self.foresight = Foresight(width) if foresight else None
+        self.edge_network = EdgeNetwork() if edge_network else None
 
     def encode(self, coords: Tensor) -> Tensor:
         return self.encoder(coords)
@@ -62,17 +71,30 @@ class CompactPolicy(Policy):
     def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[Pointer, Tensor | None]:
         queries, keys, values, logit_keys = self.project(embeddings).chunk(4, -1)
         logit_keys = logit_keys.mT / math.sqrt(self.width)
-        scores, direct = queries @ keys.mT / math.sqrt(self.width), queries @ logit_keys
+        scores, distances = queries @ keys.mT / math.sqrt(self.width), spaced_distances(coords)
+        log_distances = (distances + 0.05).log()
+        if self.edge_network:
+            direct, added = self.edge_network(queries, logit_keys, distances, log_distances)
+            scores = scores + added
+        else:
+            direct = queries @ logit_keys
         if self.distance_bias:
-            distances = spaced_distances(coords)
-            scores, direct = scores - distances, direct - 2 * (distances + 0.05).log()
+            scores, direct = scores - distances, direct.sub(log_distances, alpha=2)
             if coords.shape[1] > 200:  # among so many far cities, some would win by chance
                 direct = direct - (coords.shape[1] - 200) / 100 * distances
-        tables = scores[:, None], direct[:, None], self.first_query(embeddings), keys
+        pointer = _CompactPointer(
+            scores[:, None],
+            direct[:, None],
+            self.first_query(embeddings),
+            keys,
+            values.contiguous(),
+            logit_keys,
+        )
         if coords.shape[1] <= 2 * self.width:  # one product a step is then cheaper than two
-            pointer = _CompactPointer(*tables, (values @ logit_keys)[:, None])
-        else:
-            pointer = _FactoredPointer(*tables, values[:, None].contiguous(), logit_keys)
+            pointer.values, pointer.logit_keys = values @ logit_keys, None
+        if self.foresight:
+            pointer.ahead = self.foresight(embeddings, logit_keys, distances)
+            pointer.urgency = self.foresight.urgency.expand(len(coords), 1, 1)
         return pointer, None if self.fixed_start else self.opener(embeddings)[..., 0]
 
 
@@ -81,26 +103,21 @@ class _CompactPointer(Pointer):
     direct: Tensor  # [batch, 1, last city, n], the logits before the glimpse is added
     first_queries: Tensor  # [batch, n, width]
     keys: Tensor  # [batch, n, width]
-    values: Tensor  # [batch, 1, n, n], what a glimpse of each city adds to the logits
+    values: Tensor  # [batch, n, width], or [batch, n, n] if already multiplied by the logit keys
+    logit_keys: Tensor | None  # [batch, width, n]
+    urgency: Tensor | None = None  # [batch, 1, 1]
 
     def context(self, first: Tensor) -> Tensor:
         queries = of_cities(self.first_queries, first)
         return queries @ self.keys.mT / math.sqrt(self.keys.shape[-1])
 
-    def logits(self, rows: Rows, context: Tensor, mask: Tensor) -> Tensor:
-        bias = (mask + context[:, :, None])[:, None]
-        seen = self.read(rows(self.scores) + bias)
-        return (rows(self.direct) + bias).squeeze(1) + seen.view_as(mask)
-
-    def read(self, scores: Tensor) -> Tensor:
-        return glimpse(scores, self.values)
-
-
-@dataclasses.dataclass
-class _FactoredPointer(_CompactPointer):
-    """For many cities: `values` is `[batch, 1, n, width]`, still to be multiplied by the keys."""
-
-    logit_keys: Tensor  # [batch, width, n]
-
-    def read(self, scores: Tensor) -> Tensor:
-        return glimpse(scores, self.values) @ self.logit_keys
+    def logits(self, rows: Rows, context: Tensor, mask: Tensor, outlook: Tensor | None) -> Tensor:
+        bias = mask + context[:, :, None]
+        attention = (rows(self.scores).squeeze(1) + bias).softmax(-1).flatten(1, 2)
+        logits = (rows(self.direct).squeeze(1) + bias).flatten(1, 2)
+        if outlook is not None and self.urgency is not None:
+            prospects, rivals = outlook.chunk(2, -1)
+            logits = torch.addcmul(logits + prospects, rivals.log1p(), self.urgency, value=-1)
+        if self.logit_keys is None:
+            return logits.baddbmm(attention, self.values).view_as(mask)
+        return logits.baddbmm(attention @ self.values, self.logit_keys).view_as(mask)

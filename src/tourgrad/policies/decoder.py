@@ -18,6 +18,7 @@ from torch import Tensor
 
 from tourgrad.functional.compiling import compiled
 from tourgrad.functional.distribution import Autoregressive, State
+from tourgrad.policies.frame import of_cities
 
 Rows = Callable[[Tensor], Tensor]
 """Turns a table `[batch, heads, last city, n]` into the steps' `[batch, heads, k, steps, n]`."""
@@ -30,17 +31,23 @@ class Pointer(ABC):
     """A policy's tables for a batch, and how they give logits. Each field starts with `batch`."""
 
     scores: Tensor  # [batch, heads, last city, n], of the attention over unvisited cities
+    # [batch, city, ...]: each step gets the sum of the unvisited cities' rows as its `outlook`.
+    ahead: Tensor | None = dataclasses.field(default=None, kw_only=True)
 
     @abstractmethod
     def context(self, first: Tensor) -> Tensor:
         """What each step needs of the tours' `first[batch, k]` cities, as `[batch, k, ...]`."""
 
     @abstractmethod
-    def logits(self, rows: Rows, context: Tensor, mask: Tensor) -> Tensor:
+    def logits(self, rows: Rows, context: Tensor, mask: Tensor, outlook: Tensor | None) -> Tensor:
         """The logits of some steps, shaped like the additive `mask[batch, k, steps, n]`."""
 
-    def tensors(self) -> list[Tensor]:
-        return [getattr(self, field.name) for field in dataclasses.fields(self)]
+    def tables(self) -> dict[str, Tensor]:
+        return {name: table for name, table in vars(self).items() if table is not None}
+
+    def outlook(self, mask: Tensor) -> Tensor | None:
+        """`[batch, k * steps, ...]`, from scratch."""
+        return None if self.ahead is None else (mask.flatten(1, 2) + 1).relu_() @ self.ahead
 
 
 class TourDistribution(Autoregressive):
@@ -51,11 +58,15 @@ class TourDistribution(Autoregressive):
         opening: The first city: either `[batch, n]` logits, or integers `[batch, 1 or k]`.
     """
 
+    scored_share = 1.0  # of the steps of its own latest samples that `surrogate_loss` scores
+
     def __init__(self, pointer: Pointer, opening: Tensor) -> None:
         self.pointer, self.opening = pointer, opening
         batch, heads, self.length, _ = pointer.scores.shape
         self.shape, self.device = (batch, self.length), opening.device
-        self._row_starts = self.length * torch.arange(batch * heads, device=self.device)
+        rows = self.length * torch.arange(batch * heads, device=self.device)
+        self._row_starts = rows.view(batch, heads, 1)
+        self._drawn: list[Tensor] = []  # the latest tours and their steps' probabilities
 
     def starting_at(self, cities: Tensor) -> "TourDistribution":
         """The distribution given the first `cities[batch, k]`, whose step is then not scored."""
@@ -75,25 +86,32 @@ class TourDistribution(Autoregressive):
     def logits(self, state: State, step: int) -> Tensor:
         if step == 0:
             return self._opening_logits(state[0].shape)
-        mask, last, context = state
-        starts = self._row_starts.view(len(last), -1, 1)
-        index = (starts + last[:, None]).flatten()
-
-        def rows(table: Tensor) -> Tensor:
-            return (
-                table.flatten(0, 2)
-                .index_select(0, index)
-                .view(*starts.shape[:2], -1, 1, self.length)
-            )
-
+        mask, last, context = state[:3]
+        outlook = None if self.pointer.ahead is None else state[3]
         with self._full_precision():
-            return self.pointer.logits(rows, context, mask[:, :, None])[:, :, 0]
+            return self.pointer.logits(self._rows(last), context, mask[:, :, None], outlook)[
+                :, :, 0
+            ]
 
     def advance(self, state: State, token: Tensor, step: int) -> State:
-        mask = state[0].scatter(-1, token[..., None], -math.inf)
-        if step == 0:  # the token gets the layout of later ones, so that one graph serves all
-            return mask, token.contiguous(), self._context(token)
-        return mask, token, state[2]
+        mask, ahead = state[0].scatter(-1, token[..., None], -math.inf), self.pointer.ahead
+        last = token + self._row_starts[:, 0]  # a row of any table's first head
+        context = self._context(token) if step == 0 else state[2]
+        if ahead is None:
+            return mask, last, context
+        outlook = ahead.sum(1, keepdim=True) if step == 0 else state[3]
+        left = ahead.flatten(0, 1).index_select(0, last.flatten()).view(*token.shape, -1)
+        return mask, last, context, outlook - left
+
+    def _rows(self, last: Tensor) -> Rows:
+        batch, heads, _ = self._row_starts.shape
+        index = (last if heads == 1 else last[:, None] + self._row_starts[:1]).flatten()
+        return lambda table: (
+            table.flatten(0, 2).index_select(0, index).view(batch, heads, -1, 1, self.length)
+        )
+
+    def _remember(self, sequences: Tensor, probs: Tensor) -> None:
+        self._drawn[:] = sequences, probs  # in place, for the copies of `starting_at`
 
     def log_prob(self, sequences: Tensor) -> Tensor:
         self._check_sequences(sequences)
@@ -109,6 +127,8 @@ class TourDistribution(Autoregressive):
     def surrogate_loss(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
         """On the CPU, each chunk of tours is differentiated while it is in the cache."""
         self._check_sequences(sequences)
+        if self.scored_share < 1 and self._drawn and self._drawn[0] is sequences:
+            return self._loss_of_some_steps(sequences, coefficients.detach(), self._drawn[1])
         per_tour = self.pointer.scores[0].numel()
         count, k, _ = sequences.shape
         is_small = count * k * per_tour <= _SCORES_PER_CHUNK
@@ -116,14 +136,16 @@ class TourDistribution(Autoregressive):
             return super().surrogate_loss(sequences, coefficients)
         weights = coefficients.detach() / count
         sequences, place, is_order = self._as_tours(sequences)
-        inputs = [*self.pointer.tensors(), self._context(sequences[..., 0])]
+        names = self.pointer.tables()
+        inputs = [*names.values(), self._context(sequences[..., 0])]
         grads = [torch.zeros_like(tensor) for tensor in inputs]
         loss = (weights * self._opening_log_prob(sequences, is_order)).sum()
         tours_at_once = max(_SCORES_PER_CHUNK // per_tour, 1)
         for instances in slices(count, max(tours_at_once // k, 1)):
             *tables, contexts = leaves = [x[instances].detach().requires_grad_() for x in inputs]
+            pointer = dataclasses.replace(self.pointer, **dict(zip(names, tables, strict=True)))
             for tours in slices(k, tours_at_once):
-                pointer, chunk = type(self.pointer)(*tables), (instances, tours)
+                chunk = (instances, tours)
                 log_prob = self._later_log_prob(
                     pointer, contexts[:, tours], sequences[chunk], place[chunk]
                 )
@@ -134,6 +156,39 @@ class TourDistribution(Autoregressive):
                 if leaf.grad is not None:
                     grad[instances] = leaf.grad
         return _WithGradients.apply(loss, grads, *inputs)
+
+    def _loss_of_some_steps(self, tours: Tensor, coefficients: Tensor, probs: Tensor) -> Tensor:
+        """An unbiased estimate of the loss from `scored_share` of the steps.
+
+        A step's gradient is about as large as its coefficient times its chance of having gone
+        another way. Priority sampling (Duffield et al., 2007) picks steps by that size.
+        """
+        batch, k, n = tours.shape
+        count = math.ceil(self.scored_share * k * (n - 2))
+        if count >= k * (n - 2):
+            return super().surrogate_loss(tours, coefficients)
+        sizes = (coefficients.abs()[..., None] * (1.001 - probs[..., 1:-1])).flatten(1).float()
+        priorities, picked = (sizes / (1 - torch.rand_like(sizes))).topk(count + 1)
+        picked, threshold = picked[:, :-1], priorities[:, -1:]
+        tour, step = picked // (n - 2), picked % (n - 2) + 1
+        chance = (sizes.gather(1, picked) / threshold).nan_to_num(1).clamp(max=1)
+        last, chosen = (tours.flatten(1).gather(1, tour * n + step - back) for back in (1, 0))
+        place = of_cities(tours.argsort(-1).to(probs.dtype), tour)
+        mask = (place - step[..., None]).clamp_(max=0).mul_(1e30)[:, :, None]
+        first = tours[..., 0].gather(1, tour) if self.opening.shape[1] > 1 else self.opening
+        rows, context = (
+            self._rows(last + self._row_starts[:, 0]),
+            self._context(first.expand_as(tour)),
+        )
+        with self._full_precision():
+            logits = self.pointer.logits(rows, context, mask, self.pointer.outlook(mask))[:, :, 0]
+        later = logits.log_softmax(-1).gather(-1, chosen[..., None])[..., 0]
+        opening = (
+            self._opening_logits(tours.shape).log_softmax(-1).gather(-1, tours[..., :1])[..., 0]
+        )
+        return (
+            (coefficients.gather(1, tour) / chance * later).sum() + (coefficients * opening).sum()
+        ) / batch
 
     def _first_alike(self, step: int) -> int:
         return min(step, 1) if type(self) is TourDistribution else step  # a subclass may count
@@ -204,7 +259,7 @@ class TourDistribution(Autoregressive):
         earliest = (place + 1).clamp(max=self.length - 1)
         mask = (place[..., None, :] - earliest[..., None]).clamp_(max=0).mul_(1e30)
         with self._full_precision():
-            return pointer.logits(_all_rows, context, mask).log_softmax(-1)
+            return pointer.logits(_all_rows, context, mask, pointer.outlook(mask)).log_softmax(-1)
 
 
 class _WithGradients(torch.autograd.Function):

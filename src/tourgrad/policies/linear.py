@@ -1,7 +1,7 @@
 """A linear layer that runs large float32 products on the CPU as 1x1 convolutions.
 
-Torch gives convolutions to oneDNN, and matrix products to MKL, which leaves the widest vector
-units of AMD processors idle.
+Torch gives convolutions to oneDNN, and matrix products to MKL, which leaves the AVX-512
+units of AMD processors idle. Where there are none to gain, a convolution is the slower.
 """
 
 import math
@@ -10,7 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_HAS_BOTH = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+_IS_FASTER = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.mkl.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+)
 _MIN_PRODUCTS = 4_000_000  # below this, oneDNN's set-up costs more than it saves
 _IMAGES = 16  # one thread gets oneDNN only for a batch of at least this many
 
@@ -22,7 +27,7 @@ class Linear(nn.Linear):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (
-        not (_HAS_BOTH and x.is_cpu and x.dtype == torch.float32)
+        not (_IS_FASTER and x.is_cpu and x.dtype == torch.float32)
         or torch.compiler.is_compiling()
         or torch.is_autocast_enabled("cpu")
         or x.numel() * len(weight) < _MIN_PRODUCTS

@@ -15,9 +15,9 @@ import torch
 from torch import nn
 
 from tourgrad import __version__, policies
-from tourgrad.arguments import class_paths, describe, same_name
+from tourgrad.arguments import change_default, class_paths, describe, same_name
 from tourgrad.output import write_atomically
-from tourgrad.policies import Policy
+from tourgrad.policies import CompactPolicy, Policy
 from tourgrad.problems.tsp.costs import TOUR_LENGTH
 
 FORMAT = 2
@@ -26,6 +26,8 @@ PRETRAINED = Path(policies.__file__).with_name("pretrained.ckpt")
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
+
+_LATER_PARTS = ("foresight", "edge_network")  # of CompactPolicy, which format 1 did not have
 
 POLICIES = {f"tourgrad.{name}": getattr(policies, name) for name in policies.BUILT_IN}
 
@@ -91,7 +93,11 @@ def _from_format_1(checkpoint: Checkpoint) -> None:
         "canonical_frame": held.get("canonical_frame"),
         "fixed_start": held.pop("fixed_start", False),
     }
+    if model["policy"]["class_path"] == "tourgrad.CompactPolicy":
+        held |= dict.fromkeys(_LATER_PARTS, False)
     model.pop("compile_mode", None)
+    if "progress" in own:
+        model["scored_share"] = 1.0
     if progress := own.get("progress"):
         data, results = own["config"].get("data", {}), own.pop("results")
         # These runs were validated on random instances, whose costs say nothing of their own.
@@ -130,6 +136,7 @@ def restore_policy(checkpoint: Checkpoint, policy: nn.Module | None = None) -> n
             )
         with torch.random.fork_rng([]):  # its first weights must not use up the caller's noise
             policy = POLICIES[saved["class_path"]](**saved["init_args"])
+    _drop_later_parts(checkpoint, policy)
     _check_same_network(saved, own["policy_modes"], policy)
     if isinstance(policy, Policy):
         known = {name: mode for name, mode in own["policy_modes"].items() if mode is not None}
@@ -144,6 +151,14 @@ def restore_policy(checkpoint: Checkpoint, policy: nn.Module | None = None) -> n
         raise ValueError(f"the checkpoint's weights do not fit the policy: {cause}") from error
     mark_trained(policy, own["config"]["model"]["cost"])
     return policy
+
+
+def _drop_later_parts(checkpoint: Checkpoint, policy: nn.Module) -> None:
+    """A policy that has them only by default takes the shape of weights that lack them."""
+    for part in _LATER_PARTS if isinstance(policy, CompactPolicy) else ():
+        is_saved = any(name.startswith(f"policy.{part}.") for name in checkpoint["state_dict"])
+        if not is_saved and change_default(policy, part, False):
+            setattr(policy, part, None)
 
 
 def _check_same_network(saved: dict[str, Any], modes: dict[str, Any], policy: nn.Module) -> None:

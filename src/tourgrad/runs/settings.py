@@ -31,6 +31,18 @@ FREE = (
     "trainer.strategy",
 )
 
+# For what a release of format 1 began and did not name: a job's directory, and a study's next seed.
+FORMAT_1_DEFAULTS = {
+    "model": {
+        "policy": {
+            "class_path": "tourgrad.CompactPolicy",
+            "init_args": {"canonical_frame": True, "foresight": False, "edge_network": False},
+        },
+        "learning_rate": 0.01,
+        "entropy_bonus": 1.0,
+    }
+}
+
 _COMMAND = "tourgrad_command"
 
 

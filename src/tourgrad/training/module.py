@@ -40,7 +40,14 @@ from tourgrad.training.progress import Pace, Progress, callbacks_of, length_sett
 
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
-_RECIPE = ("optimizer", "learning_rate", "schedule", "entropy_bonus", "max_grad_norm")
+_RECIPE = (
+    "optimizer",
+    "learning_rate",
+    "schedule",
+    "entropy_bonus",
+    "max_grad_norm",
+    "scored_share",
+)
 _OWN_ARGUMENTS = (*_RECIPE, "policy", "cost", "problem", "compile_mode")  # others are a subclass's
 
 
@@ -69,6 +76,9 @@ class PolicyModule(Recorded, LightningModule):
         max_grad_norm: The policy's gradient, and a critic's, are each clipped to this norm, unless
             the Trainer has a `gradient_clip_val`.
         compile_mode: A mode of `torch.compile` for training a built-in policy.
+        scored_share: A built-in policy scores this share of the sampled steps, chosen at random
+            by their weight in the gradient. Below 1, a step is quicker, and its gradient has the
+            same mean and a little more variance.
     """
 
     def __init__(
@@ -82,6 +92,7 @@ class PolicyModule(Recorded, LightningModule):
         entropy_bonus: float | None = None,
         max_grad_norm: float | None = 1.0,
         compile_mode: CompileMode | None = None,
+        scored_share: float = 1.0,
     ) -> None:
         super().__init__()
         if (cost is None) == (problem is None):
@@ -96,14 +107,17 @@ class PolicyModule(Recorded, LightningModule):
             raise ValueError(f"max_grad_norm must be positive or null, not {max_grad_norm}")
         self.problem: Problem = BlackBox(cost) if cost else problem  # type: ignore[assignment]
         self.policy = self.problem.policy() if policy is None else policy
-        if compile_mode and not isinstance(self.policy, Policy):
-            raise ValueError("compile_mode serves the built-in policies: compile yours itself")
+        if not 0 < scored_share <= 1:
+            raise ValueError(f"scored_share must be above 0 and at most 1, not {scored_share}")
+        if (compile_mode or scored_share < 1) and not isinstance(self.policy, Policy):
+            raise ValueError("compile_mode and scored_share serve only the built-in policies")
         defaults = default_recipe(optimizer, saving.trained_cost(self.policy) is not None)
         self._defaults = {name: defaults[name] for name in given if given[name] is None}
         self.learning_rate = defaults["learning_rate"] if learning_rate is None else learning_rate
         self.entropy_bonus = defaults["entropy_bonus"] if entropy_bonus is None else entropy_bonus
         self.optimizer, self.schedule = optimizer, schedule
         self.max_grad_norm, self.compile_mode = max_grad_norm, compile_mode
+        self.scored_share = scored_share
         self.estimator: Estimator | None = None
         self.auxiliary = nn.ModuleDict()  # the estimator's network, if it has one
         self.strict_loading = False  # it may be missing. The policy's weights are checked.
@@ -136,10 +150,12 @@ class PolicyModule(Recorded, LightningModule):
         checkpoints.use_safe_io(self.trainer)
         if stage != "fit" or self.estimator is None:
             return
-        network = self.estimator.bind(self.policy, self.problem, self._held_out)
-        self.auxiliary = nn.ModuleDict({} if network is None else {"network": network})
+        self._bind(self.estimator)
         if isinstance(self.policy, Policy):
-            self.policy.compile_mode = self.compile_mode
+            self.policy.compile_mode, self.policy.scored_share = (
+                self.compile_mode,
+                self.scored_share,
+            )
         self.progress.seed = self.trainer.strategy.broadcast(self.progress.seed)
         if not self.global_step:  # a new run, unless a checkpoint is about to be loaded
             self.progress.run, self.progress.results, self._entropy_scales = "", {}, {}
@@ -147,6 +163,10 @@ class PolicyModule(Recorded, LightningModule):
         self._starts_trained = saving.trained_cost(self.policy) is not None
         if self._starts_trained:  # the best checkpoint must beat the weights that it began with
             self.trainer.num_sanity_val_steps = math.inf
+
+    def _bind(self, estimator: Estimator) -> None:
+        network = estimator.bind(self.policy, self.problem, self._held_out)
+        self.auxiliary = nn.ModuleDict({} if network is None else {"network": network})
 
     def on_train_start(self) -> None:
         if not self.global_step:
@@ -285,8 +305,11 @@ class PolicyModule(Recorded, LightningModule):
         saving.restore_policy(checkpoint, self.policy)
         if self.trainer.state.fn != "fit":
             return
-        if checkpoint["global_step"] > self.global_step:
+        if self.estimator and checkpoint["global_step"] > self.global_step:
             support.check_resuming_callbacks(self.trainer)
+            self._bind(
+                self.estimator
+            )  # a copy of the policy must follow what the checkpoint changed
         checkpoints.check_resumable(checkpoint, self.estimator, self.optimizer, self.problem.name)
         own = checkpoint[saving.KEY]
         vars(self.progress).update(own["progress"])
