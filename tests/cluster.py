@@ -60,7 +60,8 @@ class Observer(Callback):
         self.seen.setdefault("gradient", torch.cat([grad.flatten() for grad in grads]))
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
-        self.seen["instances"].append(getattr(batch, "coords", batch))
+        if outputs["draw"].objective.batch is batch:  # and not an earlier one, used again
+            self.seen["instances"].append(getattr(batch, "coords", batch))
         self.seen["tours"].append(outputs["draw"].tours)
         self.seen.setdefault("alpha", []).append(outputs["draw"].objective.alpha)
         self.seen["noise"].append(torch.rand(()))

@@ -30,6 +30,12 @@ ESTIMATORS = {
     "MultiStart": {"k": 3},
     "StraightThrough": {},
     "GumbelSoftmax": {},
+    "BestOf": {"m": 3},
+    "GRPO": {},
+    "SelfCritical": {},
+    "SelfImitation": {},
+    "Preference": {},
+    "PPO": {"updates": 3},
 }
 TINY_RUN = [
     "--data.num_cities=8",

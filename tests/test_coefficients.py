@@ -7,10 +7,12 @@ from fractions import Fraction
 import pytest
 import torch
 from helpers import TINY_RUN
+from scipy import stats
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tourgrad import functional
+from tourgrad.functional.coefficients import exact_best_of
 
 
 def all_coefficients(cost, log_prob, threshold):
@@ -90,6 +92,46 @@ def test_a_sample_of_everything_gives_the_exact_gradient_and_ignores_empty_slots
     result = all_coefficients(cost, p.log(), torch.tensor([-math.inf]))[name]
     torch.testing.assert_close(result, p * (cost - (p * cost).sum()), atol=1e-6, rtol=0)
     assert (result[0, 3:] == 0).all()
+
+
+@pytest.mark.parametrize(("k", "m"), [(2, 2), (4, 2), (5, 3), (4, 4)])
+def test_best_of_is_unbiased_over_all_samples_also_with_ties(k, m):
+    logits = torch.randn(4, dtype=torch.float64, requires_grad=True)
+    cost, p = torch.tensor([1003.0, 1001.5, 1003.0, 1000.25]).double(), logits.softmax(0)
+    few, samples = (torch.cartesian_prod(*[torch.arange(4)] * count) for count in (m, k))
+    (expected,) = torch.autograd.grad(p[few].prod(1) @ cost[few].amin(1), logits, retain_graph=True)
+    estimated = p[samples].prod(1, keepdim=True) * functional.best_of(cost[samples], m)
+    for c, log_prob in [(estimated, p[samples].log()), (exact_best_of(cost, p.log(), m), p.log())]:
+        (found,) = torch.autograd.grad((c.detach() * log_prob).sum(), logits, retain_graph=True)
+        torch.testing.assert_close(found, expected)
+
+
+def test_best_of_equals_its_formula_where_the_binomials_are_huge():
+    k, m, cost = 1200, 600, torch.arange(1.0, 1201).double()
+    terms = (Fraction(math.comb(k - j, m - 2) * (1 - j), math.comb(k, m)) for j in range(2, k + 1))
+    assert functional.best_of(cost[None], m)[0, 0].item() == pytest.approx(float(sum(terms)))
+    for m in (1, 1201):
+        with pytest.raises(ValueError, match="2 <= m <= k"):
+            functional.best_of(cost[None], m)
+
+
+def test_grpo_gives_each_instance_standard_scores():
+    cost = torch.tensor([[1.0, 2.0, 6.0], [500.0, 100.0, 0.0], [3.0, 3.0, 3.0]]).double()
+    expected = [*stats.zscore(cost[:2].numpy(), axis=1, ddof=1).flatten() / 3, 0, 0, 0]
+    assert functional.grpo(cost).flatten().tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_preference_differentiates_the_pairwise_loss():
+    cost, log_prob = torch.tensor([2.0, 1.0, 2.0, 5.0]), (-30 * torch.rand(4)).requires_grad_()
+    pairs = [(i, j) for i in range(4) for j in range(4) if cost[i] < cost[j]]
+    loss = -sum((0.1 * (log_prob[i] - log_prob[j])).sigmoid().log() for i, j in pairs) / 16
+    found = functional.preference(cost[None], log_prob.detach()[None], scale=0.1)[0]
+    torch.testing.assert_close(found, torch.autograd.grad(loss, log_prob)[0])
+
+
+def test_self_imitation_picks_the_cheapest_sample_that_is_no_empty_slot():
+    cost, log_prob = torch.tensor([[3.0, 2.0, 1.0]]), torch.tensor([[-1, -2, -math.inf]])
+    assert functional.self_imitation(cost, log_prob).tolist() == [[0, -1, 0]]
 
 
 def test_one_sample_has_no_baseline():

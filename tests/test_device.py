@@ -84,7 +84,7 @@ def test_the_default_fit_runs_to_its_end(device, length):
     assert tg.load_policy(run / "checkpoints/best.ckpt").width == 64
 
 
-@pytest.mark.parametrize("name", ["WithoutReplacement", "Critic", "GreedyRollout"])
+@pytest.mark.parametrize("name", ["WithoutReplacement", "Critic", "GreedyRollout", "PPO"])
 def test_a_resumed_run_ends_like_an_unbroken_one(device, name):
     run = tiny(name, "--model.schedule=constant", "--model.entropy_bonus=0")
     device.tourgrad("fit", *run, "--run_dir=whole")

@@ -22,6 +22,7 @@ from helpers import (
 from pytorch_lightning import Callback
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.loggers import TensorBoardLogger
+from torch.utils.data import DataLoader
 
 import tourgrad as tg
 from tourgrad.problems.tsp.instances import Batch
@@ -30,9 +31,16 @@ from tourgrad.training.optimizer import MuonAdam, orthogonalize
 from tourgrad.training.tsp_module import TSP
 
 
-@pytest.mark.parametrize("policy_class", POLICIES)
 @pytest.mark.parametrize("name", ESTIMATORS)
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+@pytest.mark.parametrize(
+    ("policy_class", "precision"),
+    [
+        (tg.CompactPolicy, "32-true"),
+        (tg.AttentionModel, "bf16-mixed"),
+        pytest.param(tg.CompactPolicy, "bf16-mixed", marks=pytest.mark.slow),  # also on the device
+        pytest.param(tg.AttentionModel, "32-true", marks=pytest.mark.slow),
+    ],
+)
 def test_every_estimator_trains_every_policy_into_a_plain_checkpoint(name, policy_class, precision):
     module = tg.TSPModule(small(policy_class))
     before = copy.deepcopy(module.policy.state_dict())
@@ -70,7 +78,7 @@ def hard_cases():
 @pytest.mark.parametrize("case", hard_cases())
 def test_gradients_are_finite_in_hard_cases(policy_class, case):
     coords, sharpness = hard_cases()[case]
-    callbacks = [estimator(name) for name in ESTIMATORS] + [tg.UnorderedSet(64)]
+    callbacks = [estimator(name, k=3) for name in ESTIMATORS] + [tg.UnorderedSet(64)]
     callbacks += [tg.WithoutReplacement(8, variant) for variant in ("plain", "baseline")]
     for callback in callbacks:
         policy = small(policy_class)
@@ -138,10 +146,11 @@ def test_a_muon_step_is_orthogonalised_nesterov_momentum_with_weight_decay():
 
 class Record(Callback):
     def __init__(self):
-        self.batches, self.rates, self.alphas = [], [], []
+        self.batches, self.draws, self.rates, self.alphas = [], [], [], []
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
-        self.batches.append(batch.coords)
+        self.batches.append(getattr(batch, "coords", None))
+        self.draws.append(outputs["draw"])
         self.alphas.append(float(outputs["draw"].objective.alpha))
 
     def on_before_optimizer_step(self, trainer, module, optimizer):
@@ -201,7 +210,7 @@ def test_the_critic_explains_more_than_the_moving_average():
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])
-@pytest.mark.parametrize("name", ["GreedyRollout", "Critic", "WithoutReplacement"])
+@pytest.mark.parametrize("name", ["GreedyRollout", "Critic", "WithoutReplacement", "PPO"])
 def test_resuming_from_any_of_lightnings_checkpoints_is_exact(name, accumulate, tmp_path):
     def fit(folder, ckpt_path=None):
         torch.manual_seed(1 if ckpt_path else 0)
@@ -222,6 +231,79 @@ def test_resuming_from_any_of_lightnings_checkpoints_is_exact(name, accumulate, 
     for start in ["step=1", "step=4", "epoch=0"]:  # mid-epoch, a last batch, an epoch's end
         fit(start, f"whole/{start}.ckpt")
         assert_same_weights("whole/last.ckpt", f"{start}/last.ckpt")
+
+
+class Lengths(tg.Problem):
+    """Tours of a batch that is a dict, under a cost that counts its evaluations."""
+
+    evaluations = 0
+
+    def cost(self, batch, sequences):
+        self.evaluations += sequences.shape[:2].numel()
+        return numpy_length(batch["coords"].numpy(), sequences.numpy())
+
+    def apply(self, network, batch):
+        return network(batch["coords"])
+
+
+def loader():
+    instances = [{"coords": torch.rand(6, 2), "name": str(i)} for i in range(24)]
+    return DataLoader(instances, batch_size=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "instances", "tours"),
+    [("LeaveOneOut", 12, 48), ("SelfCritical", 12, 60), ("PPO", 4, 16)],
+)
+def test_a_run_counts_the_evaluations_of_its_cost(name, instances, tours):
+    module = tg.PolicyModule(small(), problem=Lengths(), entropy_bonus=0)
+    trainer(estimator(name, k=4), max_steps=6, limit_val_batches=0).fit(module, loader())
+    assert module.progress.tours == module.problem.evaluations == tours
+    assert module.progress.instances == instances
+
+
+def test_each_batch_of_a_step_keeps_its_own_draw_for_ppos_updates():
+    seen = record(tg.PPO(updates=3), data(), max_steps=4, accumulate_grad_batches=2).draws
+    assert [next(i for i, x in enumerate(seen) if x is draw) for draw in seen] == [0, 1] * 3 + [
+        6,
+        7,
+    ]
+    instances = torch.cat([seen[i].objective.batch.coords for i in (0, 1, 6, 7)])
+    assert torch.equal(instances, torch.cat(record(tg.GRPO(), data(), max_steps=4).batches))
+
+
+def test_ppo_resumes_with_the_draw_of_a_users_own_batch():
+    def fit(steps, folder, **resuming):
+        torch.manual_seed(0)
+        module = tg.PolicyModule(small(), problem=Lengths(), schedule="constant", entropy_bonus=0)
+        recorder = Record()
+        run = trainer(tg.PPO(), tg.Checkpointer(folder), recorder, max_steps=steps)
+        with pytest.warns(UserWarning, match="passes over"):
+            run.fit(module, loader(), **resuming)
+        return recorder.draws[-1].objective.batch["name"]
+
+    assert fit(4, "whole") == fit(2, "run") == fit(4, "run", ckpt_path="run/last.ckpt")
+    assert_same_weights("whole/last.ckpt", "run/last.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "cause"),
+    [
+        ("BestOf", {"m": 1}, "m >= 2"),
+        ("BestOf", {"k": 2}, "k >= 3"),
+        ("GRPO", {"eps": 0}, "eps"),
+        ("Preference", {"scale": -1}, "scale"),
+        ("PPO", {"updates": 0}, "updates"),
+        ("PPO", {"clip": 0}, "clip"),
+        ("PPO", {}, "scored_share"),
+        ("GumbelSoftmax", {}, "scored_share"),
+    ],
+)
+def test_a_setting_that_an_estimator_cannot_serve_is_refused(name, arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        trainer(estimator(name, **arguments), max_steps=1).fit(
+            tg.TSPModule(small(), scored_share=0.5), data()
+        )
 
 
 def test_measuring_the_variance_logs_it_and_leaves_the_run_unchanged():

@@ -79,6 +79,7 @@ def is_unbiased(callback, policy_class, alpha=0.0, scored_share=1.0):
         ("ExponentialBaseline", {}),
         ("Critic", {}),
         ("GreedyRollout", {}),
+        ("SelfCritical", {}),
         ("LeaveOneOut", {}),
         ("WithoutReplacement", {"variant": "plain"}),
         ("WithoutReplacement", {"variant": "baseline"}),
@@ -95,6 +96,47 @@ def test_an_unbiased_estimator_matches_the_enumerated_gradient(
 @pytest.mark.parametrize("name", ["LeaveOneOut", "UnorderedSet"])
 def test_scoring_a_share_of_the_steps_keeps_the_gradients_mean(name, policy_class):
     assert is_unbiased(estimator(name, k=4), policy_class, scored_share=0.3)
+
+
+@pytest.mark.parametrize(("alpha", "scored_share"), [(0.0, 1.0), (0.2, 0.5)])
+def test_best_of_has_the_gradient_of_the_best_of_m_with_the_bonus_outside(alpha, scored_share):
+    policy, coords, cost = problem(tg.CompactPolicy)
+    policy.training, policy.scored_share = True, scored_share
+    tours = possible_tours(policy(coords))
+    f, log_prob = Cost(cost)(Batch(coords), tours)[0], policy(coords).log_prob(tours)[0].double()
+    triples = torch.cartesian_prod(*[torch.arange(len(f))] * 3)
+    best = log_prob[triples].sum(1).exp() @ f[triples].amin(1)
+    exact = gradient(best + alpha * log_prob.exp() @ log_prob, policy)
+    callback = tg.BestOf(k=4, m=3)
+    assert matches(estimates(callback, policy, coords, cost, alpha), exact)
+    declared = callback.exact_loss(policy(coords), objective(coords, cost, alpha), most=30)
+    torch.testing.assert_close(gradient(declared, policy), exact, atol=1e-5, rtol=0)
+
+
+def test_self_critical_measures_from_the_greedy_tour_and_scores_a_share_of_the_steps():
+    policy, coords, callback = small(), torch.rand(3, 9, 2), tg.SelfCritical(k=4)
+    policy.scored_share = 0.3
+    loss, draw = callback.estimate(policy(coords), objective(coords))
+    greedy = numpy_length(coords.numpy(), policy(coords).greedy().sequences.numpy())
+    coefficients = callback.coefficients(draw)
+    assert coefficients.numpy() == pytest.approx((draw.cost.numpy() - greedy) / 4, abs=1e-6)
+    assert not loss.isclose((coefficients * draw.log_prob).sum(-1).mean().to(loss), rtol=1e-3)
+
+
+@pytest.mark.parametrize("moved", [0.0, 0.3])
+def test_ppo_is_leave_one_out_weighted_by_the_ratios_that_are_not_clipped(moved):
+    policy, coords, callback = small(), torch.rand(4, 7, 2), tg.PPO(k=8)
+    draw = callback.draw(policy(coords), objective(coords, alpha=0.1))
+    policy.project.weight.data += moved * torch.randn_like(policy.project.weight)
+    log_prob = policy(coords).log_prob(draw.tours)
+    ratio = (log_prob - draw.log_prob).exp().detach()
+    advantage = (draw.cost - draw.cost.mean(-1, keepdim=True)) / 7
+    clipped = torch.where(advantage < 0, ratio > 1.2, ratio < 0.8)
+    expected = gradient((advantage * ratio * ~clipped * log_prob).sum(-1).mean(), policy)
+    found = gradient(callback.loss(policy(coords), draw), policy)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+    assert callback.statistics(draw)["clipped_share"] == clipped.float().mean()
+    assert clipped.any() == bool(moved)
 
 
 @pytest.mark.parametrize("policy_class", POLICIES)

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "cpu": "keep_freed_memory",
     "functional": "Autoregressive",
-    "estimators": "BatchBaseline Critic Draw Estimator ExponentialBaseline GreedyRollout "
-    "GumbelSoftmax LeaveOneOut MultiStart Reinforce SampleMean StraightThrough UnorderedSet "
-    "WithoutReplacement",
+    "estimators": "BatchBaseline BestOf Critic Draw Estimator ExponentialBaseline GRPO "
+    "GreedyRollout GumbelSoftmax LeaveOneOut MultiStart PPO Preference Reinforce SampleMean "
+    "SelfCritical SelfImitation StraightThrough UnorderedSet WithoutReplacement",
     "policies": "AttentionModel CompactPolicy Policy TourDistribution",
     "solving.search": "Search Solution",
     "solving.api": "solve",

@@ -2,9 +2,12 @@
 
 from tourgrad.estimators.base import Draw, Estimator, Objective
 from tourgrad.estimators.baselines import BatchBaseline, Critic, ExponentialBaseline
+from tourgrad.estimators.proximal import PPO
+from tourgrad.estimators.ranking import BestOf, Preference, SelfImitation
 from tourgrad.estimators.relaxed import GumbelSoftmax, StraightThrough
-from tourgrad.estimators.rollout import GreedyRollout
+from tourgrad.estimators.rollout import GreedyRollout, SelfCritical
 from tourgrad.estimators.samples import (
+    GRPO,
     LeaveOneOut,
     MultiStart,
     Reinforce,
@@ -14,7 +17,10 @@ from tourgrad.estimators.samples import (
 )
 
 __all__ = [
+    "GRPO",
+    "PPO",
     "BatchBaseline",
+    "BestOf",
     "Critic",
     "Draw",
     "Estimator",
@@ -24,8 +30,11 @@ __all__ = [
     "LeaveOneOut",
     "MultiStart",
     "Objective",
+    "Preference",
     "Reinforce",
     "SampleMean",
+    "SelfCritical",
+    "SelfImitation",
     "StraightThrough",
     "UnorderedSet",
     "WithoutReplacement",

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from tourgrad.arguments import Recorded
 from tourgrad.functional import Autoregressive, Sample
+from tourgrad.functional.coefficients import exact_best_of
 
 HeldOut = Callable[[int, int], list[Any]]
 """This rank's batches, on its device, of the given version of a set of about `count` instances."""
@@ -47,12 +49,19 @@ class Draw:
     sequences: Tensor  # [batch, k, length]
     log_prob: Tensor  # -inf in the empty slots of a sample without replacement
     threshold: Tensor | None  # [batch], for a sample without replacement
-    raw_cost: Tensor = field(init=False)
-    cost: Tensor = field(init=False)  # `raw_cost` plus the entropy bonus: the one to minimise
 
-    def __post_init__(self) -> None:
-        self.raw_cost = self.objective.task.evaluate(self.objective.batch, self.sequences)
-        self.cost = self.raw_cost + self.objective.alpha * self.log_prob.nan_to_num(neginf=0)
+    @cached_property
+    def raw_cost(self) -> Tensor:
+        return self.objective.task.evaluate(self.objective.batch, self.sequences)
+
+    @cached_property
+    def cost(self) -> Tensor:
+        """With the entropy bonus: the one to minimise."""
+        return self.raw_cost + self.bonus
+
+    @property
+    def bonus(self) -> Tensor:
+        return self.objective.alpha * self.log_prob.nan_to_num(neginf=0)
 
     @property
     def tours(self) -> Tensor:
@@ -73,6 +82,9 @@ class Estimator(Recorded, Callback):
 
     min_k = 1
     max_k = math.inf
+    best_of = 1  # it minimises the expected cost of the best of so many samples
+    updates_per_draw = 1
+    scores_every_step = False  # if so, its `loss` cannot make do with a `scored_share` of them
 
     def __init__(self, k: int = 16) -> None:
         name = type(self).__name__
@@ -130,10 +142,19 @@ class Estimator(Recorded, Callback):
     def warm_up(self, policy: nn.Module, others: Iterator[Objective]) -> None:
         """Reach the state that training would keep for this policy, on other batches."""
 
+    @property
+    def minimises(self) -> str:
+        """What `exact_loss` is of, in a few words."""
+        if type(self).exact_loss is not Estimator.exact_loss:
+            return "its own exact_loss"
+        return "mean cost" if self.best_of == 1 else f"best of {self.best_of}"
+
     def exact_loss(self, distribution: Autoregressive, objective: Objective, most: int) -> Tensor:
-        """A loss with the exact gradient of what this estimator minimises: the mean cost.
+        """A loss with the exact gradient of what this estimator minimises.
 
         It enumerates the sequences, of which there are at `most` so many.
         """
         every = Draw(objective, *distribution.beam_search(most))
-        return distribution.surrogate_loss(every.sequences, every.log_prob.exp() * every.cost)
+        of_cost = exact_best_of(every.raw_cost, every.log_prob, self.best_of)
+        of_bonus = every.log_prob.exp() * every.bonus
+        return distribution.surrogate_loss(every.sequences, of_cost + of_bonus)

@@ -16,6 +16,8 @@ class StraightThrough(Estimator):
         k: Sequences sampled for each instance.
     """
 
+    scores_every_step = True
+
     def __init__(self, k: int = 1) -> None:
         super().__init__(k)
 

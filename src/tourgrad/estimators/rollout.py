@@ -1,4 +1,4 @@
-"""The greedy rollout baseline of "Attention, learn to solve routing problems!"."""
+"""Estimators whose baseline is the cost of a greedy sequence."""
 
 import copy
 import math
@@ -10,10 +10,23 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
 from tourgrad import functional
-from tourgrad.estimators.base import Draw, Objective
+from tourgrad.estimators.base import Draw, Estimator, Objective
 from tourgrad.estimators.baselines import ExponentialBaseline
+from tourgrad.functional import Autoregressive
 from tourgrad.networks import evaluating, weight_of
 from tourgrad.ranks import mean_of_others, share_buffers, sum_over_ranks
+
+
+class SelfCritical(Estimator):
+    """The cost of the policy's own greedy sequence as baseline: unbiased. Also called ReMax."""
+
+    def draw(self, distribution: Autoregressive, objective: Objective) -> Draw:
+        # This comes first, since a `scored_share` applies to what was decoded last.
+        self._greedy = distribution.greedy().sequences
+        return super().draw(distribution, objective)
+
+    def coefficients(self, draw: Draw) -> Tensor:
+        return _against(self._greedy, draw)
 
 
 class GreedyRollout(ExponentialBaseline):
@@ -53,11 +66,9 @@ class GreedyRollout(ExponentialBaseline):
     def coefficients(self, draw: Draw) -> Tensor:
         if self.challenges == 0:
             return super().coefficients(draw)
-        batch = draw.objective.batch
         with evaluating(self.frozen):
-            greedy = self.task.apply(self.frozen, batch).greedy().sequences
-        rollout = self.task.evaluate(batch, greedy)
-        return functional.reinforce(draw.cost, rollout + mean_of_others(draw.cost - draw.raw_cost))
+            greedy = self.task.apply(self.frozen, draw.objective.batch).greedy().sequences
+        return _against(greedy, draw)
 
     def warm_up(self, policy: nn.Module, others: Iterator[Objective]) -> None:
         self.challenges = 1  # the frozen copy is the policy itself
@@ -108,6 +119,12 @@ class GreedyRollout(ExponentialBaseline):
         super().load_state_dict(state_dict)
         self.challenges, self.replacements = state_dict["challenges"], state_dict["replacements"]
         self._p_value = state_dict["p_value"]
+
+
+def _against(greedy: Tensor, draw: Draw) -> Tensor:
+    """The baseline is the cost of `greedy`, plus the other instances' mean entropy bonus."""
+    rollout = draw.objective.task.evaluate(draw.objective.batch, greedy)
+    return functional.reinforce(draw.cost, rollout + mean_of_others(draw.cost - draw.raw_cost))
 
 
 def _p_value(gains: Tensor) -> float:

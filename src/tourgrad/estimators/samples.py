@@ -1,5 +1,6 @@
 """Estimators whose baseline, if any, comes from an instance's own samples."""
 
+import math
 from typing import Protocol, runtime_checkable
 
 import torch
@@ -41,6 +42,26 @@ class LeaveOneOut(Estimator):
         return functional.leave_one_out(draw.cost)
 
 
+class GRPO(Estimator):
+    """The sample mean as baseline, in units of the samples' standard deviation: biased.
+
+    Args:
+        k: Sequences sampled for each instance.
+        eps: Added to the standard deviation, in the cost's units.
+    """
+
+    min_k = 2
+
+    def __init__(self, k: int = 16, eps: float = 1e-6) -> None:
+        super().__init__(k)
+        if not 0 < eps < math.inf:
+            raise ValueError(f"eps must be positive and finite, not {eps}")
+        self.eps = eps
+
+    def coefficients(self, draw: Draw) -> Tensor:
+        return functional.grpo(draw.cost, self.eps)
+
+
 @runtime_checkable
 class ForcedStarts(Protocol):
     """The ability that `MultiStart` needs of a distribution over the orders of `length` tokens."""
@@ -57,6 +78,8 @@ class MultiStart(SampleMean):
     Args:
         k: First cities, drawn at random for each instance. All cities if unset.
     """
+
+    minimises = "mean cost over starts"
 
     def __init__(self, k: int | None = None) -> None:
         super().__init__(self.min_k if k is None else k)
@@ -79,7 +102,6 @@ class MultiStart(SampleMean):
         return super().loss(_starting_at(distribution, draw.sequences[..., 0]), draw)
 
     def exact_loss(self, distribution: Autoregressive, objective: Objective, most: int) -> Tensor:
-        """It minimises the mean over first cities."""
         like, given_start = distribution.start(1)[0], super().exact_loss
         starts = torch.arange(distribution.length, device=like.device).expand(len(like), -1)
         each = (_starting_at(distribution, start) for start in starts.split(1, dim=1))
@@ -95,7 +117,7 @@ def _starting_at(distribution: Autoregressive, tokens: Tensor) -> Autoregressive
     return distribution.starting_at(tokens)
 
 
-class _DistinctSamples(Estimator):
+class DistinctSamples(Estimator):
     """Draws `k` distinct sequences by Stochastic Beam Search."""
 
     def sample(self, distribution: Autoregressive) -> Sample:
@@ -112,7 +134,7 @@ class _DistinctSamples(Estimator):
         }
 
 
-class WithoutReplacement(_DistinctSamples):
+class WithoutReplacement(DistinctSamples):
     """Distinct sequences with importance weights.
 
     Args:
@@ -134,7 +156,7 @@ class WithoutReplacement(_DistinctSamples):
         )
 
 
-class UnorderedSet(_DistinctSamples):
+class UnorderedSet(DistinctSamples):
     """Distinct sequences, weighted by their set's probability: unbiased, and of low variance."""
 
     min_k = 2

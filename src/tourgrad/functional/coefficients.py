@@ -41,6 +41,61 @@ def leave_one_out(cost: Tensor) -> Tensor:
     return (cost - cost.mean(-1, keepdim=True)) / (cost.shape[-1] - 1)
 
 
+def grpo(cost: Tensor, eps: float = 1e-6) -> Tensor:
+    """`(f_i - mean f) / (k (std f + eps))` (Shao et al., 2024): biased: it reweights instances."""
+    return sample_mean(cost) / (cost.std(-1, keepdim=True) + eps)
+
+
+def best_of(cost: Tensor, m: int) -> Tensor:
+    """Unbiased coefficients for the expected best of `m` samples (Walder and Karkhanis, 2025).
+
+    With the costs ascending and ranked from 1, `c_i = sum_{j>i} C(k-j, m-2) (f_i - f_j) / C(k, m)`:
+    each set of `m` samples credits its best with the lead over its second best.
+
+    >>> best_of(torch.tensor([[4.0, 1.0, 7.0]]), m=2)
+    tensor([[-1., -3.,  0.]])
+    """
+    k = cost.shape[-1]
+    if not 2 <= m <= k:
+        raise ValueError(f"best_of needs 2 <= m <= k, not m = {m} and k = {k}")
+    f, order = cost.double().sort(-1, descending=True)  # so that k - j counts up from 0
+    worse = torch.arange(k, dtype=f.dtype, device=f.device)
+    log_sets = (worse + 1).lgamma() - (worse - m + 3).clamp(min=0).lgamma() - math.lgamma(m - 1)
+    share = (log_sets - math.log(math.comb(k, m))).exp()
+    f = f - f[..., -1:]  # an offset would cost digits
+    c = f * share.cumsum(-1) - (share * f).cumsum(-1)
+    return c.scatter(-1, order, c).to(cost.dtype)
+
+
+def exact_best_of(cost: Tensor, log_prob: Tensor, m: int) -> Tensor:
+    """The exact gradient's coefficients for the expected best of `m`, given every sequence.
+
+    With the costs ascending, that is `sum_j (f_j - f_{j-1}) (p_j + p_{j+1} + ...)^m`.
+    """
+    f, order = cost.double().sort(-1)
+    p = log_prob.double().exp().gather(-1, order)
+    rises, tails = f.diff(prepend=torch.zeros_like(f[..., :1])), p.flip(-1).cumsum(-1).flip(-1)
+    c = p * (rises * m * tails ** (m - 1)).cumsum(-1)
+    return c.scatter(-1, order, c).to(cost.dtype)
+
+
+def self_imitation(cost: Tensor, log_prob: Tensor) -> Tensor:
+    """-1 for the cheapest sample and 0 for the rest (after Pirnay and Grimm, 2024)."""
+    best = cost.masked_fill(log_prob == -math.inf, math.inf).argmin(-1, keepdim=True)
+    return torch.zeros_like(cost).scatter(-1, best, -1)
+
+
+def preference(cost: Tensor, log_prob: Tensor, scale: float = 0.05) -> Tensor:
+    """The derivative of `-mean_ij [f_i < f_j] log sigmoid(a (log p_i - log p_j))` by `log p_i`.
+
+    That is the loss of Pan et al. (2025), with `a` as `scale`.
+    """
+    _require_two_samples(cost)
+    wins = cost[..., :, None] < cost[..., None, :]
+    pull = wins * (scale * (log_prob[..., None, :] - log_prob[..., :, None])).sigmoid()
+    return (scale * (pull.sum(-2) - pull.sum(-1)) / cost.shape[-1] ** 2).to(cost.dtype)
+
+
 def without_replacement(
     cost: Tensor, log_prob: Tensor, threshold: Tensor, variant: Variant = "normalized"
 ) -> Tensor:

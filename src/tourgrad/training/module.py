@@ -7,11 +7,12 @@ from typing import Any, Literal, Self
 
 import torch
 from pytorch_lightning import Callback, LightningModule
+from pytorch_lightning.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from tourgrad.arguments import Recorded, arguments, describe, plain
 from tourgrad.batches import is_empty
-from tourgrad.estimators import Estimator, Objective
+from tourgrad.estimators import Draw, Estimator, Objective
 from tourgrad.functional import Autoregressive
 from tourgrad.functional.compiling import begin_step
 from tourgrad.functional.noise import seed_generator
@@ -27,6 +28,7 @@ from tourgrad.training.data import Epoch, StreamDataModule
 from tourgrad.training.entropy import entropy_scale
 from tourgrad.training.guard import Guard
 from tourgrad.training.held_out import from_validation
+from tourgrad.training.metered import Metered
 from tourgrad.training.metrics import Results
 from tourgrad.training.monitor import Monitor, Pictures
 from tourgrad.training.optimizer import (
@@ -37,6 +39,7 @@ from tourgrad.training.optimizer import (
     split_weights,
 )
 from tourgrad.training.progress import Pace, Progress, callbacks_of, length_settings
+from tourgrad.training.replay import Replay
 
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
@@ -109,8 +112,15 @@ class PolicyModule(Recorded, LightningModule):
         self.policy = self.problem.policy() if policy is None else policy
         if not 0 < scored_share <= 1:
             raise ValueError(f"scored_share must be above 0 and at most 1, not {scored_share}")
-        if (compile_mode or scored_share < 1) and not isinstance(self.policy, Policy):
-            raise ValueError("compile_mode and scored_share serve only the built-in policies")
+        for name, is_set in {
+            "compile_mode": compile_mode,
+            "scored_share": scored_share < 1,
+        }.items():
+            if is_set and not hasattr(self.policy, name):
+                raise ValueError(
+                    f"{name} serves only the built-in policies that have it, and not "
+                    f"{type(self.policy).__name__}"
+                )
         defaults = default_recipe(optimizer, saving.trained_cost(self.policy) is not None)
         self._defaults = {name: defaults[name] for name in given if given[name] is None}
         self.learning_rate = defaults["learning_rate"] if learning_rate is None else learning_rate
@@ -124,6 +134,7 @@ class PolicyModule(Recorded, LightningModule):
         self.progress = Progress(seed=torch.initial_seed())
         self.pace = Pace(self.progress)
         self._entropy_scales: dict[int, Tensor] = {}
+        self._replay = Replay()
 
     @property
     def results(self) -> dict[str, float]:
@@ -150,22 +161,23 @@ class PolicyModule(Recorded, LightningModule):
         checkpoints.use_safe_io(self.trainer)
         if stage != "fit" or self.estimator is None:
             return
+        support.check_scored_share(self.estimator, self.scored_share)
         self._bind(self.estimator)
-        if isinstance(self.policy, Policy):
-            self.policy.compile_mode, self.policy.scored_share = (
-                self.compile_mode,
-                self.scored_share,
-            )
+        for name in ("compile_mode", "scored_share"):
+            if hasattr(self.policy, name):
+                setattr(self.policy, name, getattr(self, name))
         self.progress.seed = self.trainer.strategy.broadcast(self.progress.seed)
         if not self.global_step:  # a new run, unless a checkpoint is about to be loaded
             self.progress.run, self.progress.results, self._entropy_scales = "", {}, {}
+            self._replay = Replay()
         self._is_checked = isinstance(self.policy, Policy)
         self._starts_trained = saving.trained_cost(self.policy) is not None
         if self._starts_trained:  # the best checkpoint must beat the weights that it began with
             self.trainer.num_sanity_val_steps = math.inf
 
     def _bind(self, estimator: Estimator) -> None:
-        network = estimator.bind(self.policy, self.problem, self._held_out)
+        self._task = Metered(self.problem, self.progress)
+        network = estimator.bind(self.policy, self._task, self._held_out)
         self.auxiliary = nn.ModuleDict({} if network is None else {"network": network})
 
     def on_train_start(self) -> None:
@@ -179,6 +191,11 @@ class PolicyModule(Recorded, LightningModule):
         if data := self._stream():
             repeats = self.trainer.overfit_batches  # type: ignore[attr-defined]
             data.follow(self.progress, int(self.trainer.num_training_batches) if repeats else 0)
+        elif self.estimator and (updates := self.estimator.updates_per_draw) > 1:
+            rank_zero_warn(
+                f"{type(self.estimator).__name__} draws in one step of {updates}, and passes over "
+                "the loader's other batches: shuffle it, so that all instances get their turn."
+            )
 
     def on_train_end(self) -> None:
         if data := self._stream():
@@ -199,19 +216,33 @@ class PolicyModule(Recorded, LightningModule):
         if self.compile_mode:
             begin_step(self.compile_mode, trained_weights(self))
         batch = self.problem.accept(batch)
+        self._replay.restore(batch, self._task, self.device)
+        if draw := self._replay.take(self.global_step):
+            loss = self.estimator.loss(self._distribution(draw.objective.batch), draw)
+            self.progress.count(instances=0)
+        else:
+            loss, draw = self._estimate(self.estimator, batch)
+            later = range(self.global_step + 1, self.global_step + self.estimator.updates_per_draw)
+            self._replay.keep(draw, later)
+            self.progress.count(len(draw.cost) * world_size())
+        weights = self.estimator.weights(draw)
+        cost = (draw.raw_cost * weights).sum(-1).mean()
+        # The estimator's gradient, with the mean cost as its value, for callbacks that watch it.
+        return {"loss": loss - loss.detach() + cost, "cost": cost, "draw": draw, "weights": weights}
+
+    def _distribution(self, batch: Any) -> Autoregressive:
         self._seed(Stream.DROPOUT)
         distribution = self.problem.apply(self.policy, batch)
         if not self._is_checked:
             support.check_distribution(distribution, type(self.policy).__name__)
             self._is_checked = True
-        objective = Objective(batch, self.problem, self._entropy_weight(batch, distribution.length))
+        return distribution
+
+    def _estimate(self, estimator: Estimator, batch: Any) -> tuple[Tensor, Draw]:
+        distribution = self._distribution(batch)
+        objective = Objective(batch, self._task, self._entropy_weight(batch, distribution.length))
         self._seed(Stream.NOISE)
-        loss, draw = self.estimator.estimate(distribution, objective)
-        self.progress.count(len(draw.cost) * world_size(), draw.cost.shape[1])
-        weights = self.estimator.weights(draw)
-        cost = (draw.raw_cost * weights).sum(-1).mean()
-        # The estimator's gradient, with the mean cost as its value, for callbacks that watch it.
-        return {"loss": loss - loss.detach() + cost, "cost": cost, "draw": draw, "weights": weights}
+        return estimator.estimate(distribution, objective)
 
     def _seed(self, stream: Stream) -> None:
         counters = (self.progress.batches, self.global_rank)
@@ -299,6 +330,8 @@ class PolicyModule(Recorded, LightningModule):
         own["progress"] = dataclasses.asdict(self.progress)
         own["arguments"] = {k: v for k, v in arguments(self).items() if k not in _OWN_ARGUMENTS}
         own["entropy_scales"] = dict(self._entropy_scales)
+        if self.estimator and self.estimator.updates_per_draw > 1:
+            own["draws"] = self._replay.gather()
 
     def on_load_checkpoint(self, checkpoint: saving.Checkpoint) -> None:
         saving.upgrade(checkpoint, "the file")
@@ -307,13 +340,11 @@ class PolicyModule(Recorded, LightningModule):
             return
         if self.estimator and checkpoint["global_step"] > self.global_step:
             support.check_resuming_callbacks(self.trainer)
-            self._bind(
-                self.estimator
-            )  # a copy of the policy must follow what the checkpoint changed
+            self._bind(self.estimator)  # a copy of the policy must follow the checkpoint
         checkpoints.check_resumable(checkpoint, self.estimator, self.optimizer, self.problem.name)
         own = checkpoint[saving.KEY]
         vars(self.progress).update(own["progress"])
-        self._entropy_scales = dict(own["entropy_scales"])
+        self._entropy_scales, self._replay = dict(own["entropy_scales"]), Replay(own.get("draws"))
         for name, default in self._defaults.items():  # what was left unset goes on as it was
             if getattr(self, name) == default:
                 setattr(self, name, own["config"]["model"][name])

@@ -22,13 +22,13 @@ class Progress:
     run: str = ""  # tells a run's checkpoints from another's
     batches: int = 0
     instances: int = 0
-    tours: int = 0
+    tours: int = 0  # whose cost the estimator has evaluated
     seconds: float = 0.0
     skipped_updates: int = 0
     fraction: float = 0.0  # of the schedules that is done
     results: dict[str, float] = field(default_factory=dict)  # of the latest validation or test
 
-    def count(self, instances: int, k: int) -> None:
+    def count(self, instances: int, k: int = 0) -> None:
         self.batches += 1
         self.instances += instances
         self.tours += instances * k

@@ -4,6 +4,7 @@ import torch
 from pytorch_lightning import Trainer, callbacks, strategies
 from torch import nn
 
+from tourgrad.estimators import Estimator
 from tourgrad.functional import Autoregressive
 from tourgrad.networks import trained_weights
 from tourgrad.training.progress import callbacks_of
@@ -51,6 +52,11 @@ def check_callbacks(trainer: Trainer) -> None:
 def check_resuming_callbacks(trainer: Trainer) -> None:
     if callbacks_of(trainer, callbacks.LearningRateFinder):
         raise ValueError("LearningRateFinder would start the run again: resume without it")
+
+
+def check_scored_share(estimator: Estimator, share: float) -> None:
+    if estimator.scores_every_step and share < 1:
+        raise ValueError(f"{type(estimator).__name__} scores every step: set scored_share to 1")
 
 
 def check_optimizer(trainer: Trainer, auxiliary: nn.Module) -> None:
