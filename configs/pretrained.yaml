@@ -1,17 +1,22 @@
 # The policy that ships in the package. `make pretrained` trains and installs it.
 # On larger instances two samples are rarely the same tour, so the cheaper sampler serves.
-estimator: LeaveOneOut
+estimator:
+  class_path: LeaveOneOut
+  init_args: {k: 24}
 model:
   policy:
     class_path: CompactPolicy
-    init_args: {layers: 6}
-  learning_rate: 0.004
+    init_args: {width: 80, layers: 7, feed_forward: 160, fixed_edges: true}
+  learning_rate: 0.003
+  scored_share: 0.1
 data:
-  num_cities: [15, 110]
+  num_cities: [20, 100]
+  regions: 0.35
   layout: mixed
   batch_size: 20
   steps_per_epoch: 2000
+  val_size: 200
 trainer:
   accelerator: cpu
-  devices: 2
-  max_steps: 16000
+  devices: 1
+  max_steps: 32000

@@ -6,7 +6,7 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 
-def select(batch: Any, rows: slice) -> Any:
+def select(batch: Any, rows: slice | Tensor) -> Any:
     return apply_to_collection(batch, Tensor, lambda part: part[rows] if part.ndim else part)
 
 

@@ -9,8 +9,12 @@ from tourgrad.arguments import Recorded
 from tourgrad.functional import Autoregressive
 from tourgrad.functional.compiling import compiled
 from tourgrad.networks import weight_of
+from tourgrad.policies.critic import ValueNetwork
 from tourgrad.policies.decoder import Pointer, TourDistribution
 from tourgrad.policies.frame import canonical_frame, unit_square
+from tourgrad.problems.tsp.instances import Batch, Fixed
+
+NO_FIXED_EDGES = "fixed edges and regions need a CompactPolicy with fixed_edges=true"
 
 
 class Policy(Recorded, nn.Module, ABC):
@@ -38,7 +42,18 @@ class Policy(Recorded, nn.Module, ABC):
     def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[Pointer, Tensor | None]:
         """The decoder's tables and, unless the start is fixed, the first city's logits."""
 
-    def forward(self, coords: Tensor, view: int = 0) -> TourDistribution:
+    def tabulate_fixed(self, coords: Tensor, fixed: Fixed) -> tuple[Pointer, Tensor | None]:
+        """`encode` and `tabulate` in one, for instances that have fixed edges."""
+        raise ValueError(NO_FIXED_EDGES)
+
+    @property
+    def knows_fixed_edges(self) -> bool:
+        """Whether it has been trained on them."""
+        return False
+
+    def forward(
+        self, coords: Tensor, view: int = 0, fixed: Fixed | None = None
+    ) -> TourDistribution:
         """Each `view` shows the network another symmetric copy of the instances."""
         if not isinstance(coords, Tensor) or coords.ndim != 3 or coords.shape[-1] != 2:
             raise ValueError(f"{type(self).__name__} takes a tensor of coordinates [batch, n, 2]")
@@ -49,13 +64,17 @@ class Policy(Recorded, nn.Module, ABC):
             coords, start = unit_square(coords, view), coords.new_zeros(len(coords)).long()
         mode = self.compile_mode if self.training else None
         tables = compiled(Policy._tables, mode, "the encoder")
-        pointer, opening = tables(self, coords.to(weight_of(self).dtype))
+        pointer, opening = tables(self, coords.to(weight_of(self).dtype), fixed)
+        if fixed is not None:
+            start = start.masked_fill(fixed.is_open, 0)
         distribution = TourDistribution(pointer, start[:, None] if opening is None else opening)
         distribution.compile_mode = mode
         distribution.scored_share = self.scored_share if self.training else 1.0
         return distribution
 
-    def _tables(self, coords: Tensor) -> tuple[Pointer, Tensor | None]:
+    def _tables(self, coords: Tensor, fixed: Fixed | None) -> tuple[Pointer, Tensor | None]:
+        if fixed is not None:
+            return self.tabulate_fixed(coords, fixed)
         embeddings = self.encode(coords).to(coords.dtype)
         if embeddings.shape != (*coords.shape[:2], self.width):
             raise ValueError(
@@ -80,11 +99,13 @@ class Policy(Recorded, nn.Module, ABC):
         self.set_modes(self.canonical_frame, fixed_start=True)
 
 
-def over_tours(policy: nn.Module, coords: Tensor, view: int = 0) -> Autoregressive:
+def over_tours(policy: nn.Module, batch: Batch, view: int = 0) -> Autoregressive:
     """Any policy's distribution. One that has no frames sees the cities in the unit square."""
     if isinstance(policy, Policy):
-        return policy(coords, view)
-    return policy(unit_square(coords, view).to(weight_of(policy).dtype))
+        return policy(batch.planar, view, *filter(None, [batch.fixed]))
+    if batch.fixed is not None and not isinstance(policy, ValueNetwork):
+        raise ValueError(NO_FIXED_EDGES)
+    return policy(unit_square(batch.planar, view).to(weight_of(policy).dtype))
 
 
 def count_views(policy: nn.Module, cities: int) -> int:

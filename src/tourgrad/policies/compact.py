@@ -12,6 +12,9 @@ from tourgrad.policies.encoder import GeometricEncoder, spaced_distances
 from tourgrad.policies.foresight import EdgeNetwork, Foresight
 from tourgrad.policies.frame import of_cities
 from tourgrad.policies.linear import Linear
+from tourgrad.problems.tsp.instances import Fixed
+
+_CERTAIN = 1e6  # a logit that no other comes near
 
 
 class CompactPolicy(Policy):
@@ -31,6 +34,7 @@ class CompactPolicy(Policy):
         foresight: Let each candidate see the unvisited cities: which lie ahead of it, and which
             could still lead to it.
         edge_network: Let a small perceptron on each pair of cities add to its scores.
+        fixed_edges: Take fixed edges and open paths. It learns them from the data's `regions`.
     """
 
     def __init__(
@@ -46,18 +50,23 @@ class CompactPolicy(Policy):
         encoder: nn.Module | None = None,
         foresight: bool = True,
         edge_network: bool = True,
+        fixed_edges: bool = False,
     ) -> None:
         super().__init__(canonical_frame, fixed_start)
         self.width, self.distance_bias = width, distance_bias
         if encoder is None:
-            encoder = GeometricEncoder(width, heads, layers, feed_forward, rotary, distance_bias)
+            encoder = GeometricEncoder(
+                width, heads, layers, feed_forward, rotary, distance_bias, fixed_edges
+            )
         else:
             refuse_with_own_encoder(
                 heads=heads != 2,
                 layers=layers != 4,
                 feed_forward=feed_forward != 128,
                 rotary=not rotary,
+                fixed_edges=fixed_edges,
             )
+        self.fixed_edges = fixed_edges
         self.encoder = encoder
         self.project = Linear(width, 4 * width, bias=False)
         self.first_query = Linear(width, width, bias=False)
@@ -68,7 +77,29 @@ class CompactPolicy(Policy):
     def encode(self, coords: Tensor) -> Tensor:
         return self.encoder(coords)
 
-    def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[Pointer, Tensor | None]:
+    @property
+    def knows_fixed_edges(self) -> bool:
+        return self.fixed_edges and any(
+            w.any() for w in self.encoder.get_submodule("mates").parameters()
+        )
+
+    def tabulate_fixed(self, coords: Tensor, fixed: Fixed) -> tuple[Pointer, Tensor | None]:
+        """A city's mate comes next unless it has been visited, whatever the other logits say."""
+        if not self.fixed_edges:
+            return super().tabulate_fixed(coords, fixed)
+        embeddings = self.encoder(coords, fixed).to(coords.dtype)
+        with torch.autocast(coords.device.type, enabled=False):
+            pointer, opening = self.tabulate(coords, embeddings)
+        pointer.direct = pointer.direct.scatter(-1, fixed.mates[:, None, :, None], _CERTAIN)
+        if opening is not None:
+            opening = opening.scatter_add(
+                -1, fixed.mates[:, :1] * 0, _CERTAIN * fixed.is_open[:, None].to(opening)
+            )
+        return pointer, opening
+
+    def tabulate(
+        self, coords: Tensor, embeddings: Tensor
+    ) -> tuple["_CompactPointer", Tensor | None]:
         queries, keys, values, logit_keys = self.project(embeddings).chunk(4, -1)
         logit_keys = logit_keys.mT / math.sqrt(self.width)
         scores, distances = queries @ keys.mT / math.sqrt(self.width), spaced_distances(coords)
@@ -80,8 +111,6 @@ class CompactPolicy(Policy):
             direct = queries @ logit_keys
         if self.distance_bias:
             scores, direct = scores - distances, direct.sub(log_distances, alpha=2)
-            if coords.shape[1] > 200:  # among so many far cities, some would win by chance
-                direct = direct - (coords.shape[1] - 200) / 100 * distances
         pointer = _CompactPointer(
             scores[:, None],
             direct[:, None],

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from tourgrad.policies.layers import PreNormLayer, check_shape
 from tourgrad.policies.linear import Linear
+from tourgrad.policies.mates import MateReader
+from tourgrad.problems.tsp.instances import Fixed
 from tourgrad.problems.tsp.metrics import distance_matrix
 
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -16,7 +18,14 @@ class GeometricEncoder(nn.Module):
     """Attention that favours near cities, and sees where each lies relative to the reader."""
 
     def __init__(
-        self, width: int, heads: int, layers: int, hidden: int, rotary: bool, distance_bias: bool
+        self,
+        width: int,
+        heads: int,
+        layers: int,
+        hidden: int,
+        rotary: bool,
+        distance_bias: bool,
+        fixed_edges: bool = False,
     ) -> None:
         super().__init__()
         check_shape(width, heads, layers, hidden)
@@ -24,8 +33,9 @@ class GeometricEncoder(nn.Module):
         self.embed = Linear(2, width)
         self.layers = nn.ModuleList(PreNormLayer(width, heads, hidden) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
+        self.mates = MateReader(width) if fixed_edges else None
 
-    def forward(self, coords: Tensor) -> Tensor:
+    def forward(self, coords: Tensor, fixed: Fixed | None = None) -> Tensor:
         centred, bias, rotation = coords - 0.5, None, None
         if self.distance_bias:
             slopes = 2 * 2 ** (-4 / self.heads * torch.arange(self.heads, device=coords.device))
@@ -35,9 +45,17 @@ class GeometricEncoder(nn.Module):
             phases = (spacings[..., None] * self._wave_vectors(coords.device)).sum(-2)
             rotation = torch.stack([phases.cos(), phases.sin()], -1)
         x = self.embed(centred * math.sqrt(6)).to(coords.dtype)
-        for layer in self.layers:
+        if self.mates is None:
+            for layer in self.layers:
+                x = layer(x, bias, rotation)
+            return self.norm(x)
+        fixed = fixed or Fixed.nothing(coords)  # DDP expects a gradient for each weight
+        x = x + self.mates.features(coords, fixed)
+        for depth, layer in enumerate(self.layers):
+            if depth == (len(self.layers) - 1) // 2:
+                x = self.mates.exchange(x, fixed.mates, at_top=False)
             x = layer(x, bias, rotation)
-        return self.norm(x)
+        return self.norm(self.mates.exchange(x, fixed.mates, at_top=True))
 
     def _wave_vectors(self, device: torch.device) -> Tensor:
         """For each head, plane waves in all directions, from 2 to 40 city spacings long.

@@ -139,9 +139,8 @@ class Search:
 
     def _best(self, policy: nn.Module, batch: Batch, cost: Cost) -> Tensor:
         width, views = self._effort(policy, batch.num_cities)
-        planar = batch.planar
         rounds = itertools.chain.from_iterable(
-            self._decode(over_tours(policy, planar, view), width) for view in range(views)
+            self._decode(over_tours(policy, batch, view), width) for view in range(views)
         )
 
         def cheapest(tours: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from tourgrad.problems.tsp.instances import (
 )
 from tourgrad.problems.tsp.optima import cache_optima, cached_optima, shipped_optima
 from tourgrad.problems.tsp.references import describe, references, with_references
+from tourgrad.problems.tsp.regions import random_regions
 from tourgrad.training.data import StreamDataModule, loader_of
 
 _log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ Files = str | list[str] | None
 DEFAULT_CITIES = 20
 
 _DEFAULT_SET_SIZE = 1000
+_LARGEST_REGION = 64
 _PREDICT_CHUNK = 1024
 _HELD_OUT_SHARE = 10  # one instance in so many
 
@@ -69,6 +71,8 @@ class TSPDataModule(StreamDataModule):
         compute_optima: Prove and cache the optima that are not shipped, so as to report a gap.
         columns: The coordinates' columns in a table, as `X,Y`: names, or numbers from 1.
         optima: A table of the instances' names and known optimal lengths, as TSPLIB's.
+        regions: The share of steps that train on regions of larger tours, of up to 64 cities, which
+            teach a policy fixed edges.
     """
 
     def __init__(
@@ -87,6 +91,7 @@ class TSPDataModule(StreamDataModule):
         compute_optima: bool = False,
         columns: str | None = None,
         optima: str | None = None,
+        regions: float = 0.0,
     ) -> None:
         super().__init__(batch_size, steps_per_epoch, val_size, test_size)
         cities = DEFAULT_CITIES if num_cities is None else num_cities
@@ -95,8 +100,10 @@ class TSPDataModule(StreamDataModule):
             raise ValueError(f"num_cities must ascend from 3 to {MAX_CITIES}, not {num_cities}")
         if grow_from is not None and (train_file or not 3 <= grow_from <= self._range[0]):
             raise ValueError("grow_from must be from 3 to num_cities, and needs random instances")
+        if not 0 <= regions <= 1 or (regions and train_file):
+            raise ValueError("regions must be from 0 to 1, and needs random instances")
         self.num_cities, self.grow_from, self.layout = num_cities, grow_from, layout
-        self.compute_optima = compute_optima
+        self.compute_optima, self.regions = compute_optima, regions
         named = {"train": train_file, "val": val_file, "test": test_file, "predict": predict_file}
         files = {use: given for use, given in named.items() if given}
         if (columns or optima) and not files:
@@ -123,11 +130,16 @@ class TSPDataModule(StreamDataModule):
         """The size follows from the batch's number, so that it is the same on each rank."""
         size_generator = np.random.default_rng([key, number])
         if not self._pools:
-            low, high = self._range
-            size = min(int(low * ((high + 1) / low) ** size_generator.random()), high)
+            place, is_regions = size_generator.random(), size_generator.random() < self.regions
+            low, high = (
+                np.minimum(self._range, _LARGEST_REGION).tolist() if is_regions else self._range
+            )
+            size = min(int(low * ((high + 1) / low) ** place), high)
             if self.grow_from is not None:
                 grown = min(1.5 * self.progress.fraction, 1)
                 size = round(self.grow_from + (size - self.grow_from) * grown)
+            if is_regions:
+                return random_regions(key, first, count, size, self.layout)
             return Batch(random_instances(key, first, count, size, self.layout))
         counts = np.array([len(batch.coords) for batch in self._pools])
         pool = self._pools[size_generator.choice(len(counts), p=counts / counts.sum())]

@@ -57,6 +57,8 @@ class TSP(Problem):
         if self.name != TOUR_LENGTH:
             return super().relaxed_cost(batch, steps)
         distances = distance_matrix(batch.coords, batch.metric).to(steps)
+        if batch.fixed is not None:
+            distances[..., 0] *= ~batch.fixed.is_open[:, None]
         return ((steps.flatten(1, 2) @ distances).view_as(steps) * steps.roll(-1, 2)).sum((2, 3))
 
     def accept(self, batch: Any) -> Batch:
@@ -75,7 +77,7 @@ class TSP(Problem):
         return Batch(coords, optimum=named.get("optimum"))
 
     def apply(self, network: nn.Module, batch: Batch) -> Any:
-        return over_tours(network, batch.planar)
+        return over_tours(network, batch)
 
     def greedy(self, policy: nn.Module, batch: Batch) -> Tensor:
         return Search("greedy").best_tours(policy, batch)[:, None]

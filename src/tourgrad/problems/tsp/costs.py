@@ -11,7 +11,6 @@ from torch import Tensor
 from tourgrad.arguments import import_path
 from tourgrad.problems.base import checked_costs
 from tourgrad.problems.tsp.instances import Batch
-from tourgrad.problems.tsp.metrics import tour_edges
 
 TOUR_LENGTH = "tour_length"
 BUILT_IN: dict[str, Callable[[Tensor, int], Tensor]] = {
@@ -34,8 +33,10 @@ class Cost:
 
     @torch.no_grad()
     def __call__(self, batch: Batch, tours: Tensor) -> Tensor:
+        if batch.fixed is not None and self.name != TOUR_LENGTH:
+            raise ValueError(f"fixed edges and regions serve {TOUR_LENGTH}, not {self.name}")
         if self._function is None:
-            return BUILT_IN[self.name](tour_edges(batch.coords, tours, batch.metric), -1)
+            return BUILT_IN[self.name](batch.edges(tours), -1)
         # Copies, so that a function that writes into its arguments cannot spoil the gradient.
         inputs: list[Any] = [batch.coords.clone(), tours.clone()]
         if not self._takes_tensors:

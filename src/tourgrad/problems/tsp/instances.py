@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tourgrad.problems.tsp.metrics import EUCLIDEAN, planar
+from tourgrad.batches import select
+from tourgrad.problems.tsp.metrics import EUCLIDEAN, planar, tour_edges
 
 Layout = Literal["uniform", "clustered", "mixed"]
 Split = Literal["val", "test"]
@@ -36,12 +37,26 @@ class Instance:
     columns: tuple[str, str] | None = None  # those of a table that hold the coordinates
 
 
+class Fixed(NamedTuple):
+    """What is settled about a batch's tours before a policy chooses."""
+
+    mates: Tensor  # [batch, n]: the other end of each city's fixed edge, or else itself
+    is_open: Tensor  # [batch]: the tour starts at city 0, and its way back there is free
+
+    @classmethod
+    def nothing(cls, coords: Tensor) -> "Fixed":
+        batch, cities, _ = coords.shape
+        mates = torch.arange(cities, device=coords.device).expand(batch, -1)
+        return cls(mates, coords.new_zeros(batch, dtype=torch.bool))
+
+
 class Batch(NamedTuple):
     """Instances of one size and metric."""
 
     coords: Tensor  # [batch, n, 2]
     metric: str = EUCLIDEAN
     optimum: Tensor | None = None  # [batch], the lengths that a gap is measured to
+    fixed: Fixed | None = None
 
     @property
     def num_cities(self) -> int:
@@ -53,8 +68,14 @@ class Batch(NamedTuple):
         return planar(self.coords, self.metric)
 
     def select(self, rows: slice | Tensor) -> "Batch":
-        optimum = None if self.optimum is None else self.optimum[rows]
-        return Batch(self.coords[rows], self.metric, optimum)
+        return select(self, rows)
+
+    def edges(self, tours: Tensor) -> Tensor:
+        """`[batch, k, n]` lengths of the edges that leave each place of `tours[batch, k, n]`."""
+        edges = tour_edges(self.coords, tours, self.metric)
+        if self.fixed is None:
+            return edges
+        return edges.masked_fill(self.fixed.is_open[:, None, None] & (tours.roll(-1, 2) == 0), 0)
 
 
 def group(instances: Sequence[Instance]) -> list[tuple[list[int], Batch]]:
