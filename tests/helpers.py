@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tourgrad as tg
 from tourgrad.estimators import Objective
 from tourgrad.problems.tsp.instances import Batch
-from tourgrad.training.tsp_module import TSP
+from tourgrad.solving.tsp import TSP
 
 ROOT = Path(__file__).parents[1]
 POLICIES = [tg.AttentionModel, tg.CompactPolicy]

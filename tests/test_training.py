@@ -26,9 +26,9 @@ from torch.utils.data import DataLoader
 
 import tourgrad as tg
 from tourgrad.problems.tsp.instances import Batch
+from tourgrad.solving.tsp import TSP
 from tourgrad.training.entropy import entropy_scale
 from tourgrad.training.optimizer import MuonAdam, orthogonalize
-from tourgrad.training.tsp_module import TSP
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

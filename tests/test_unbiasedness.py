@@ -9,7 +9,7 @@ import tourgrad as tg
 from tourgrad.functional import distribution as decoding
 from tourgrad.problems.tsp.costs import Cost
 from tourgrad.problems.tsp.instances import Batch
-from tourgrad.training.tsp_module import TSP
+from tourgrad.solving.tsp import TSP
 
 CITIES, REPEATS, COPIES = 5, 30, 1200
 

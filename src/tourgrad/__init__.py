@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tourgrad.runs.checkpointer import Checkpointer as Checkpointer
     from tourgrad.solving.api import solve as solve
     from tourgrad.solving.search import Search as Search
-    from tourgrad.solving.search import Solution as Solution
+    from tourgrad.solving.tours import Solution as Solution
     from tourgrad.training.data import ProblemDataModule as ProblemDataModule
     from tourgrad.training.metrics import OptimalityGap as OptimalityGap
     from tourgrad.training.module import PolicyModule as PolicyModule
@@ -33,7 +33,8 @@ _EXPORTS = {
     "GreedyRollout GumbelSoftmax LeaveOneOut MultiStart PPO Preference Reinforce SampleMean "
     "SelfCritical SelfImitation StraightThrough UnorderedSet WithoutReplacement",
     "policies": "AttentionModel CompactPolicy Policy TourDistribution",
-    "solving.search": "Search Solution",
+    "solving.search": "Search",
+    "solving.tours": "Solution",
     "solving.api": "solve",
     "policies.saving": "load_policy",
     "runs.checkpointer": "Checkpointer",

@@ -25,6 +25,7 @@ _TABLE = re.compile(
     re.IGNORECASE,
 )
 _LENGTH = re.compile(r"opt|best|bks|length|cost|objective|distance", re.IGNORECASE)
+_WHOLE_TOURS = {("linhp318", 41345.0): 45214.0}  # TSPLIB's figure leaves out the fixed edge
 _FOR_METRIC = re.compile(rf"^([\w.-]+)(.*)\(({'|'.join(TSPLIB_METRICS)})\)", re.MULTILINE)
 
 
@@ -124,9 +125,11 @@ def attach(instances: list[Instance], path: Path, optima: dict[str, float]) -> l
 
 
 def _optimum(instance: Instance, optima: dict[str, float], *aliases: str) -> float | None:
-    names = map(_key, [*aliases, instance.name]) if optima else ()
-    keys = (key for name in names for key in (f"{name}/{instance.metric.lower()}", name))
-    return next((optima[key] for key in keys if key in optima), None)
+    # A file with fixed edges may keep the name of the instance without them, as linhp318 does.
+    names = aliases if instance.is_constrained else [*aliases, instance.name]
+    keys = (key for name in map(_key, names) for key in (f"{name}/{instance.metric.lower()}", name))
+    key = next((key for key in keys if key in optima), None) if optima else None
+    return None if key is None else _WHOLE_TOURS.get((key, optima[key]), optima[key])
 
 
 def _key(name: str) -> str:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tourgrad.formats import common, tours
 from tourgrad.formats.numbers import is_number
+from tourgrad.problems.tsp.chains import Chains
 from tourgrad.problems.tsp.instances import Instance
 from tourgrad.problems.tsp.metrics import TSPLIB_METRICS
 
@@ -15,7 +16,7 @@ _KEYWORD = re.compile(r"([A-Za-z_]+)\s*:?\s*(.*)")
 _SIGNS = re.compile(
     r"^[ \t]*((NODE_COORD|EDGE_WEIGHT|EDGE_DATA|TOUR)_SECTION|EDGE_WEIGHT_TYPE)\b", re.I | re.M
 )
-_SECTIONS = ("NODE_COORD_SECTION", "DISPLAY_DATA_SECTION", "TOUR_SECTION")
+_SECTIONS = ("NODE_COORD_SECTION", "DISPLAY_DATA_SECTION", "TOUR_SECTION", "FIXED_EDGES_SECTION")
 _LIMITS = ("CAPACITY", "VEHICLES", "SALESMEN", "COST_LIMIT", "GTSP_SETS")  # of other problems
 
 
@@ -26,7 +27,7 @@ def recognises(text: str) -> bool:
 def parse(text: str, name: str) -> Instance:
     header: dict[str, tuple[str, int]] = {}
     lines: dict[int, int] = {}  # of each id
-    section, points = "", []
+    section, points, fixed = "", [], []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         with common.naming(f"line {number}"):
             keyword = _KEYWORD.match(line)
@@ -41,6 +42,8 @@ def parse(text: str, name: str) -> Instance:
                         raise ValueError(f"the id {city} is repeated from line {lines[city]}")
                     points.append(point)
                     common.check_cities(len(points))
+            elif section == "FIXED_EDGES_SECTION" and not keyword:
+                fixed += _fixed_ends(line)
             elif keyword:
                 _refuse_unsupported(key, keyword[2].upper())
                 section, header[key] = key, (keyword[2], number)
@@ -59,6 +62,10 @@ def parse(text: str, name: str) -> Instance:
     else:
         _check_rounding(coords, metric)
     instance = Instance(header.get("NAME", ("",))[0] or name, coords, metric, list(lines))
+    if fixed:
+        with common.naming("FIXED_EDGES_SECTION"):
+            instance = dataclasses.replace(instance, fixed_edges=_as_rows(fixed, list(lines)))
+            Chains(instance)
     if "TOUR_SECTION" in header:
         return dataclasses.replace(instance, reference_tour=tours.parse(text, instance))
     return instance
@@ -74,6 +81,20 @@ def _node(line: str) -> tuple[int, tuple[float, float]]:
         return int(city), (float(x), float(y))
     except ValueError:
         raise ValueError(f"expected an id and two coordinates, not {line[:60]!r}") from None
+
+
+def _fixed_ends(line: str) -> list[int]:
+    words = [word for word in line.partition("#")[0].split() if word != "-1"]
+    if len(words) % 2 or not all(word.isdecimal() for word in words):
+        raise ValueError(f"expected the two ids of a fixed edge, not {line[:60]!r}")
+    return list(map(int, words))
+
+
+def _as_rows(ends: list[int], ids: list[int]) -> list[tuple[int, int]]:
+    row_of = {city: row for row, city in enumerate(ids)}
+    if unknown := [city for city in ends if city not in row_of]:
+        raise ValueError(f"no city has the id {unknown[0]}")
+    return [(row_of[a], row_of[b]) for a, b in zip(ends[::2], ends[1::2], strict=True)]
 
 
 def _refuse_unsupported(key: str, value: str) -> None:

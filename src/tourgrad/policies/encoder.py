@@ -35,7 +35,10 @@ class GeometricEncoder(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.mates = MateReader(width) if fixed_edges else None
 
-    def forward(self, coords: Tensor, fixed: Fixed | None = None) -> Tensor:
+    def forward(
+        self, coords: Tensor, fixed: Fixed | None = None, added: Tensor | None = None
+    ) -> Tensor:
+        """`added[batch, n, width]` brings in what else a problem knows of each city."""
         centred, bias, rotation = coords - 0.5, None, None
         if self.distance_bias:
             slopes = 2 * 2 ** (-4 / self.heads * torch.arange(self.heads, device=coords.device))
@@ -45,6 +48,7 @@ class GeometricEncoder(nn.Module):
             phases = (spacings[..., None] * self._wave_vectors(coords.device)).sum(-2)
             rotation = torch.stack([phases.cos(), phases.sin()], -1)
         x = self.embed(centred * math.sqrt(6)).to(coords.dtype)
+        x = x if added is None else x + added
         if self.mates is None:
             for layer in self.layers:
                 x = layer(x, bias, rotation)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from tourgrad.arguments import Recorded, import_path
+from tourgrad.batches import tensors_in
+from tourgrad.functional import Autoregressive
 from tourgrad.networks import evaluating
 
 if TYPE_CHECKING:
@@ -65,6 +67,23 @@ class Problem(Recorded, ABC):
 
     def apply(self, network: nn.Module, batch: Any) -> Any:
         return network(batch)
+
+    def size(self, batch: Any) -> int:
+        """About how long the batch's sequences are, which sets a search's effort and chunks."""
+        return max((part.shape[1] for part in tensors_in(batch) if part.ndim > 1), default=1)
+
+    def views(self, policy: nn.Module, batch: Any) -> int:
+        """How many symmetric copies of the instances `view` can show."""
+        return 1
+
+    def view(self, policy: nn.Module, batch: Any, index: int) -> Autoregressive:
+        return self.apply(policy, batch)
+
+    def by_regions(
+        self, policy: nn.Module, batch: Any, rounds: int, width: int, seed: int
+    ) -> Tensor:
+        """`[batch, length]` sequences, from solving parts of each instance again and again."""
+        raise self._lacks("by_regions(...)", "choose another decode")
 
     def check_policy(self, policy: nn.Module) -> None:
         """Refuse a policy that cannot learn this cost."""

@@ -13,9 +13,11 @@ from tourgrad.formats.arrays import as_coords, from_values
 from tourgrad.formats.common import naming
 from tourgrad.networks import to_device
 from tourgrad.policies.saving import PRETRAINED, PathLike, load_policy, trained_cost
-from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH, Cost
+from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH
 from tourgrad.problems.tsp.instances import Instance
-from tourgrad.solving.search import Decode, Search, Solution
+from tourgrad.solving.search import Decode, Search
+from tourgrad.solving.tours import Solution, find_tours
+from tourgrad.solving.tsp import TSP
 
 _TAKES = (
     "solve takes files or folders, an array or a tensor of shape (n, 2) or (N, n, 2), "
@@ -26,13 +28,17 @@ _TAKES = (
 def solve(
     source: Files | ArrayLike | torch.Tensor | Instance | Sequence[Instance],
     checkpoint: PathLike | torch.nn.Module | None = None,
-    decode: Decode = "beam",
+    decode: Decode | None = None,
     width: int | None = None,
     symmetries: int | None = None,
     seed: int = 0,
     device: str | None = None,
     columns: Columns | None = None,
     cost: str | Callable[..., Any] | None = None,
+    rounds: int | None = None,
+    start: int | str | None = None,
+    end: int | str | None = None,
+    fixed_edges: Sequence[tuple[int | str, int | str]] = (),
 ) -> list[Solution]:
     """Return one solution for each instance, in order.
 
@@ -40,14 +46,44 @@ def solve(
     `(N, n, 2)`, or a list of `(n, 2)` ones of any sizes; or `Instance`s. `checkpoint` is a file, a
     policy or `"pretrained"`, the default. A file's policy runs on a GPU if there is one. `columns`
     is as in `read_instances`. The tour of the lowest `cost` wins, which is by default the one that
-    the policy was trained on. `Search` describes the other arguments.
+    the policy was trained on. `Search` describes the search; without a `decode`, the best for
+    each instance's size is taken.
+
+    With a `start`, the result is an open path from that city, to `end` or to wherever is shortest.
+    It holds each of `fixed_edges`. Cities are named as in a solution's `tour`.
     """
-    search, instances = Search(decode, width, symmetries, seed), _instances(source, columns)
+    search = Search(
+        decode or ("beam" if rounds is None else "regions"), width, symmetries, seed, rounds
+    )
+    instances = [constrained(one, start, end, fixed_edges) for one in _instances(source, columns)]
     if not isinstance(checkpoint, torch.nn.Module):
         policy = to_device(load_policy(_checkpoint_file(checkpoint)), device)
     else:
         policy = to_device(checkpoint, device) if device else checkpoint
-    return search.solve(policy, instances, Cost(cost or _trained_cost(policy)))
+    tsp = TSP(cost or _trained_cost(policy))
+    return find_tours(tsp, policy, instances, search, by_size=not (decode or rounds))
+
+
+def constrained(
+    instance: Instance,
+    start: int | str | None,
+    end: int | str | None,
+    fixed_edges: Sequence[tuple[int | str, int | str]] = (),
+) -> Instance:
+    """The instance with these ends and edges, and without the references that they outdate."""
+    if start is None and end is not None:
+        raise ValueError("a path with an end needs a start")
+    if start is None and not len(fixed_edges):
+        return instance
+    with naming(instance.name):
+        added = [(instance.row_of(a), instance.row_of(b)) for a, b in fixed_edges]
+        first, last = (None if city is None else instance.row_of(city) for city in (start, end))
+    instance = dataclasses.replace(instance, fixed_edges=[*instance.fixed_edges, *added])
+    if first is not None:
+        instance = dataclasses.replace(instance, start=first, end=last)
+    if added or instance.is_path:
+        return dataclasses.replace(instance, optimum=None, reference_tour=None)
+    return instance
 
 
 def _trained_cost(policy: torch.nn.Module) -> str:

@@ -15,7 +15,7 @@ from tourgrad.output import print_table, printable, save_figure, spreadsheet_tex
 from tourgrad.problems.tsp.costs import TOUR_LENGTH
 from tourgrad.problems.tsp.metrics import GREAT_CIRCLE
 from tourgrad.problems.tsp.references import Reference, describe
-from tourgrad.solving.search import Solution
+from tourgrad.solving.tours import Solution
 
 Record = dict[str, Any]
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from tourgrad.formats import read_sets
 from tourgrad.policies.decoder import slices
 from tourgrad.problems.tsp.instances import (
-    MAX_CITIES,
+    MAX_CITIES_AT_ONCE,
     STANDARD_SEEDS,
     Batch,
     Instance,
@@ -96,8 +96,10 @@ class TSPDataModule(StreamDataModule):
         super().__init__(batch_size, steps_per_epoch, val_size, test_size)
         cities = DEFAULT_CITIES if num_cities is None else num_cities
         self._range: list[int] = np.broadcast_to(cities, 2).tolist()
-        if not 3 <= self._range[0] <= self._range[1] <= MAX_CITIES:
-            raise ValueError(f"num_cities must ascend from 3 to {MAX_CITIES}, not {num_cities}")
+        if not 3 <= self._range[0] <= self._range[1] <= MAX_CITIES_AT_ONCE:
+            raise ValueError(
+                f"num_cities must ascend from 3 to {MAX_CITIES_AT_ONCE}, not {num_cities}"
+            )
         if grow_from is not None and (train_file or not 3 <= grow_from <= self._range[0]):
             raise ValueError("grow_from must be from 3 to num_cities, and needs random instances")
         if not 0 <= regions <= 1 or (regions and train_file):
@@ -110,6 +112,8 @@ class TSPDataModule(StreamDataModule):
             raise ValueError("columns and optima describe files of instances, and none is given")
         self._paths = {use: str(given) for use, given in files.items()}
         self._own = read_sets(files, columns, optima)
+        for use in self._own.keys() - {"predict"}:
+            _check_plain(self._own[use], use)
         if train_file and not val_file:
             self._own["train"], self._own["val"] = _hold_out(self._own["train"], val_size)
             self._paths["val"] = self._paths["train"]
@@ -227,6 +231,14 @@ class TSPDataModule(StreamDataModule):
                     f"{path} holds other instances than when the run was saved: put them back, or "
                     "start a new run with --init_weights"
                 )
+
+
+def _check_plain(instances: list[Instance], use: str) -> None:
+    for instance in instances:
+        if instance.is_constrained:
+            raise ValueError(f"{instance.file} has fixed edges, which only solve and predict take")
+        if use == "train" and len(instance.coords) > MAX_CITIES_AT_ONCE:
+            raise ValueError(f"{instance.file} has over {MAX_CITIES_AT_ONCE} cities to train on")
 
 
 def _hold_out(instances: list[Instance], most: int | None) -> tuple[list[Instance], list[Instance]]:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+from lightning_utilities import apply_to_collection
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -17,7 +18,8 @@ from tourgrad.problems.tsp.metrics import EUCLIDEAN, planar, tour_edges
 Layout = Literal["uniform", "clustered", "mixed"]
 Split = Literal["val", "test"]
 
-MAX_CITIES = 5_000
+MAX_CITIES = 100_000
+MAX_CITIES_AT_ONCE = 5_000  # a policy's tables grow with their square
 STANDARD_SEEDS = {"val": 4321, "test": 1234}
 
 _MAX_CLUSTERS = 8
@@ -35,6 +37,29 @@ class Instance:
     optimum: float | None = None  # from a table of known optima
     file: Path | None = None
     columns: tuple[str, str] | None = None  # those of a table that hold the coordinates
+    fixed_edges: Sequence[tuple[int, int]] = ()  # pairs of rows that the tour must join
+    start: int | None = None  # the row that an open path starts at
+    end: int | None = None  # where it ends: anywhere if unset; at `start` for a round trip
+
+    @property
+    def is_path(self) -> bool:
+        return self.start is not None and self.start != self.end
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.is_path or len(self.fixed_edges) > 0
+
+    def id_of(self, row: int) -> int | str:
+        return row if self.ids is None else self.ids[row]
+
+    def row_of(self, city: int | str) -> int:
+        """The row of the city with this id, which may be given as text."""
+        ids = range(len(self.coords)) if self.ids is None else self.ids
+        rows = [row for row, own in enumerate(ids) if str(own) == str(city)]
+        if len(rows) != 1:
+            listed = ", ".join(map(str, ids[:3]))
+            raise ValueError(f"{len(rows)} cities have the id {city!r}: the ids begin {listed}")
+        return rows[0]
 
 
 class Fixed(NamedTuple):
@@ -70,12 +95,21 @@ class Batch(NamedTuple):
     def select(self, rows: slice | Tensor) -> "Batch":
         return select(self, rows)
 
+    def to(self, device: torch.device | str) -> "Batch":
+        return apply_to_collection(self, Tensor, Tensor.to, device)
+
     def edges(self, tours: Tensor) -> Tensor:
         """`[batch, k, n]` lengths of the edges that leave each place of `tours[batch, k, n]`."""
         edges = tour_edges(self.coords, tours, self.metric)
         if self.fixed is None:
             return edges
         return edges.masked_fill(self.fixed.is_open[:, None, None] & (tours.roll(-1, 2) == 0), 0)
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    """Batches of one size and metric, all with fixed edges, as one."""
+    fixed = Fixed(*map(torch.cat, zip(*(batch.fixed or () for batch in batches), strict=True)))
+    return Batch(torch.cat([batch.coords for batch in batches]), batches[0].metric, fixed=fixed)
 
 
 def group(instances: Sequence[Instance]) -> list[tuple[list[int], Batch]]:

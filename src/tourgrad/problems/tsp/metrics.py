@@ -59,6 +59,11 @@ def planar(coords: Tensor, metric: str) -> Tensor:
     return _arc(points, centre)[..., None] * torch.stack([bearing.sin(), bearing.cos()], -1)
 
 
+def in_space(coords: Tensor, metric: str) -> Tensor:
+    """Points whose straight distances rank pairs of cities as the metric does."""
+    return _on_sphere(coords, metric) if metric in SPHERICAL else coords
+
+
 def _on_sphere(coords: Tensor, metric: str) -> Tensor:
     if metric == GREAT_CIRCLE:
         return _direction(*coords.deg2rad().unbind(-1))

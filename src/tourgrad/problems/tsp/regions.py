@@ -40,7 +40,7 @@ def longest_first(edges: Indices, lengths: Floats, generator: np.random.Generato
 
 def edges_at(places: Indices, cities: int) -> Indices:
     """The two edges of each of `places[regions, m]`, as `[regions, 2 m]`."""
-    return (places[..., None] - [0, 1]).reshape(len(places), -1) % cities
+    return (places[..., None] - np.arange(2)).reshape(len(places), -1) % cities
 
 
 def cut(edges: Indices, size: int, cities: int) -> tuple[Indices, Flags]:
@@ -49,7 +49,7 @@ def cut(edges: Indices, size: int, cities: int) -> tuple[Indices, Flags]:
     Returns those cities' ascending places `[regions, size]`, and whether a segment joins each to
     the next. The last edge may add two cities where one was wanted: that one is joined both ways.
     """
-    ends = (edges[..., None] + [0, 1]).reshape(len(edges), -1) % cities
+    ends = (edges[..., None] + np.arange(2)).reshape(len(edges), -1) % cities
     places, turns = np.divmod(
         np.sort(ends * ends.shape[1] + np.arange(ends.shape[1])), ends.shape[1]
     )

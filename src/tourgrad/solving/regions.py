@@ -1,0 +1,76 @@
+"""Tours of any size: a policy that knows fixed edges solves small regions again and again."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from torch import nn
+
+from tourgrad.networks import evaluating, weight_of
+from tourgrad.output import track
+from tourgrad.policies import Policy
+from tourgrad.problems.base import Problem
+from tourgrad.problems.tsp.instances import Batch, concatenate
+from tourgrad.problems.tsp.tour import Tour
+from tourgrad.solving.search import Search, cheapest, permitted
+
+_SIZE = 48
+_CITIES_PER_REGION = 16  # a round has a region for every so many cities
+_FEWEST_REGIONS = 32
+_REGIONS_AT_ONCE = 128
+_VIEWS = 4
+_FIRST_BEAM = Search("beam", width=16, symmetries=8)
+_LARGEST_FOR_BEAM = 150
+
+Job = tuple[Tour, int]  # and its number of regions
+
+
+def knows_fixed_edges(policy: nn.Module) -> bool:
+    return isinstance(policy, Policy) and policy.knows_fixed_edges
+
+
+def first_tours(tsp: Problem, policy: nn.Module, batch: Batch, seed: int) -> list[Tour]:
+    """From a beam where the policy can take the whole instance, else along a Hilbert curve."""
+    if not knows_fixed_edges(policy):
+        raise ValueError(
+            "regions need a policy that was trained on fixed edges, as the pretrained one is"
+        )
+    rows = [batch.select(slice(row, row + 1)) for row in range(len(batch.coords))]
+    if batch.num_cities > _LARGEST_FOR_BEAM:
+        return [Tour(row, seed) for row in rows]
+    orders = _FIRST_BEAM.best(tsp, policy, batch).cpu().numpy()
+    return [Tour(row, seed, order) for row, order in zip(rows, orders, strict=True)]
+
+
+def improve(
+    tsp: Problem, policy: nn.Module, tours: Sequence[Tour], rounds: int, width: int
+) -> None:
+    """Shorten the tours in place. They are whole at any moment, should the caller interrupt."""
+    steps = list(itertools.product(range(rounds), _batches(tours)))
+    with evaluating(policy):
+        for round_, jobs in track(steps, "Solving regions"):
+            proposals = [tour.propose(count, min(_SIZE, tour.cities)) for tour, count in jobs]
+            batch = concatenate([proposal.batch for proposal in proposals])
+            if not len(batch.coords):
+                continue
+            batch = batch.to(weight_of(policy).device)
+            beam = tsp.view(policy, batch, round_ % _VIEWS).beam_search(width)
+            orders = cheapest(tsp, batch, permitted(beam))[:, 0].cpu()
+            shares = orders.split([len(proposal.cities) for proposal in proposals])
+            for (tour, _), proposal, share in zip(jobs, proposals, shares, strict=True):
+                tour.consider(proposal, share)
+
+
+def _batches(tours: Sequence[Tour]) -> Iterator[list[Job]]:
+    """A round's regions, in batches of one size and metric."""
+    alike: dict[tuple[int, str], list[Job]] = defaultdict(list)
+    for tour in tours:
+        count = max(tour.cities // _CITIES_PER_REGION, _FEWEST_REGIONS)
+        parts = math.ceil(count / _REGIONS_AT_ONCE) if tour.cities > 3 else 0
+        alike[min(_SIZE, tour.cities), tour.metric] += [(tour, count // max(parts, 1))] * parts
+    for jobs in alike.values():
+        totals = itertools.accumulate(count for _, count in jobs)
+        numbered = zip(jobs, totals, strict=True)
+        for _, batch in itertools.groupby(numbered, lambda job: (job[1] - 1) // _REGIONS_AT_ONCE):
+            yield [job for job, _ in batch]

@@ -1,0 +1,153 @@
+"""From users' instances, of any sizes and metrics, to their solutions."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from tourgrad.formats.common import naming
+from tourgrad.functional.noise import seed_generator
+from tourgrad.networks import weight_of
+from tourgrad.output import track
+from tourgrad.problems.tsp.chains import Chains
+from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH
+from tourgrad.problems.tsp.instances import MAX_CITIES_AT_ONCE, Batch, Instance, group
+from tourgrad.problems.tsp.tour import Tour
+from tourgrad.solving import regions
+from tourgrad.solving.search import Search
+from tourgrad.solving.tsp import TSP, check_tours
+
+_log = logging.getLogger(__name__)
+
+_LARGEST_FOR_BEAM = 100
+
+
+class Solution:  # no dataclass, which `Trainer.predict` would take apart and copy
+    """The best tour found for an instance."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        rows: NDArray[np.intp],
+        length: float,
+        cost: float | None = None,
+        cost_name: str = TOUR_LENGTH,
+        budget: dict[str, Any] | None = None,
+    ) -> None:
+        self.instance = instance
+        self.rows = rows  # the tour, as rows of `instance.coords`
+        self.length = length  # in the instance's own units and metric
+        self.cost, self.cost_name = length if cost is None else cost, cost_name  # the one minimised
+        self.budget = budget or {}  # the search and its effort
+
+    def __repr__(self) -> str:
+        return f"Solution({self.instance.name!r}, length={self.length}, tour={self.tour})"
+
+    @property
+    def tour(self) -> list[int | str]:
+        """The tour by the instance's own ids."""
+        ids, rows = self.instance.ids, self.rows.tolist()
+        return rows if ids is None else [ids[row] for row in rows]
+
+
+def find_tours(
+    tsp: TSP,
+    policy: nn.Module,
+    instances: Sequence[Instance],
+    search: Search,
+    by_size: bool = False,
+) -> list[Solution]:
+    """The solutions, in order. `by_size` lets regions replace the beam where they do better."""
+    chains = {at: _chains(one, policy) for at, one in enumerate(instances) if one.is_constrained}
+    device = weight_of(policy).device
+    orders: dict[int, NDArray[np.intp]] = {}
+    budgets: dict[int, dict[str, Any]] = {}
+    tours: dict[int, Tour] = {}
+    parts = [
+        (own, positions[rows], batch.select(rows))
+        for positions, batch in _batches(instances, chains)
+        for own in [_for_size(search, tsp, policy, batch.num_cities) if by_size else search]
+        for rows in own.chunks(tsp, policy, batch)
+    ]
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        seed_generator(device, search.seed)
+        for own, positions, batch in track(parts, "Solving"):
+            budgets |= dict.fromkeys(positions, _budget(own, tsp, policy, batch))
+            if own.decode == "regions":
+                tours |= zip(
+                    positions, regions.first_tours(tsp, policy, batch, own.seed), strict=True
+                )
+            else:
+                found = check_tours(policy, own.best(tsp, policy, batch), batch.num_cities)
+                orders |= zip(positions, found.cpu().numpy(), strict=True)
+    try:
+        regions.improve(tsp, policy, list(tours.values()), *search.region_effort)
+    except KeyboardInterrupt:
+        _log.warning("Interrupted: these are the best tours so far.")
+    orders |= {at: tour.order for at, tour in tours.items()}
+    orders |= {at: own.rows(orders[at]) for at, own in chains.items()}
+    return _solutions(tsp, instances, orders, budgets)
+
+
+def _chains(instance: Instance, policy: nn.Module) -> Chains:
+    with naming(instance.name):
+        if not regions.knows_fixed_edges(policy):
+            raise ValueError(
+                "fixed edges and open paths need a policy that was trained on them, as the "
+                "pretrained one is"
+            )
+        return Chains(instance)
+
+
+def _batches(
+    instances: Sequence[Instance], chains: dict[int, Chains]
+) -> Iterator[tuple[list[int], Batch]]:
+    plain = [at for at in range(len(instances)) if at not in chains]
+    for rows, batch in group([instances[at] for at in plain]):
+        yield [plain[row] for row in rows], batch
+    yield from (([at], own.batch()) for at, own in chains.items())
+
+
+def _for_size(beam: Search, tsp: TSP, policy: nn.Module, cities: int) -> Search:
+    """A width or symmetries ask for the beam, wherever one is possible."""
+    most = MAX_CITIES_AT_ONCE if beam.width or beam.symmetries else _LARGEST_FOR_BEAM
+    if cities <= most or tsp.name != TOUR_LENGTH or not regions.knows_fixed_edges(policy):
+        return beam
+    return Search("regions", beam.width, beam.symmetries, beam.seed)
+
+
+def _budget(search: Search, tsp: TSP, policy: nn.Module, batch: Batch) -> dict[str, Any]:
+    if search.decode == "regions":
+        return dict(
+            zip(("decode", "rounds", "width"), ("regions", *search.region_effort), strict=True)
+        )
+    width, views = search.effort(tsp, policy, batch)
+    return {"decode": search.decode, "width": width, "symmetries": views, "tours": width * views}
+
+
+def _solutions(
+    tsp: TSP,
+    instances: Sequence[Instance],
+    orders: dict[int, NDArray[np.intp]],
+    budgets: dict[int, dict[str, Any]],
+) -> list[Solution]:
+    solutions = {}
+    for positions, batch in group(instances):
+        tours = torch.from_numpy(np.stack([orders[at] for at in positions]))[:, None]
+        if tsp.name in BUILT_IN:  # a user's own may depend on where the tour starts
+            starts = torch.tensor([instances[at].start or 0 for at in positions])[:, None, None]
+            turns = (tours == starts).int().argmax(-1, keepdim=True) + torch.arange(
+                batch.num_cities
+            )
+            tours = tours.gather(-1, turns % batch.num_cities)
+        edges = batch.edges(tours)[:, 0]
+        edges[:, -1] *= torch.tensor([not instances[at].is_path for at in positions])
+        costs = edges.sum(1) if tsp.name == TOUR_LENGTH else tsp.cost(batch, tours)[:, 0]
+        found = zip(tours[:, 0].numpy(), edges.sum(1).tolist(), costs.tolist(), strict=True)
+        for at, parts in zip(positions, found, strict=True):
+            solutions[at] = Solution(instances[at], *parts, tsp.name, budgets[at])
+    return [solutions[position] for position in range(len(instances))]
