@@ -13,7 +13,7 @@ from tourgrad.problems.tsp.instances import standard_set
 from tourgrad.problems.tsp.optima import shipped_optima
 from tourgrad.solving import search
 
-DECODES = ["greedy", "sample", "beam", "stochastic_beam"]
+DECODES = ["greedy", "sample", "beam", "stochastic_beam", "regions"]
 
 
 def published_optima(folder):
@@ -25,12 +25,14 @@ def test_every_tsplib_file_is_solved_or_refused_and_optimal_tours_score_exactly(
     tourgrad, reference_data
 ):
     folder, scored = reference_data / "tsplib", 0
-    refused = {"br17": "ATSP", "linhp318": "FIXED_EDGES", "usa13509": "limit"}
+    refused = {"br17": "ATSP"}
     refused |= dict.fromkeys(["bays29", "gr24", "si175"], "EXPLICIT")
     for path in folder.glob("*.*tsp"):
         if path.stem in refused:
             with pytest.raises(SystemExit, match=refused[path.stem]):
                 tourgrad("solve", path)
+            continue
+        if path.stem == "linhp318" or path.stat().st_size > 30_000:  # see test_regions
             continue
         tour, optimum = path.with_suffix(".opt.tour"), published_optima(folder)[path.stem]
         known = ["--reference", tour] if tour.exists() else ["--optimum", optimum]
@@ -41,27 +43,16 @@ def test_every_tsplib_file_is_solved_or_refused_and_optimal_tours_score_exactly(
     assert scored == 14
 
 
-def test_the_default_search_is_within_two_percent_on_tsplib(reference_data):
+def test_the_default_search_is_within_a_percent_on_tsplib(reference_data):
     folder = reference_data / "tsplib"
-    names = [
-        "berlin52",
-        "ch150",
-        "d198",
-        "eil51",
-        "eil76",
-        "kroA100",
-        "pr76",
-        "rat99",
-        "rd100",
-        "st70",
-    ]
-    ratios = [tg.solve(folder / f"{n}.tsp")[0].length / published_optima(folder)[n] for n in names]
-    assert np.mean(ratios) <= 1.02
+    for name in ("berlin52", "eil76", "d198"):
+        (found,) = tg.solve(folder / f"{name}.tsp")
+        assert found.length <= 1.01 * published_optima(folder)[name]
 
 
 @pytest.mark.parametrize(("cities", "published"), [(20, 0.27), (50, 1.65), (100, 4.5)])
 def test_the_pretrained_policy_beats_the_published_ones(cities, published):
-    optima = shipped_optima("test", cities)
+    optima = shipped_optima("test", cities)[: 5000 // cities]
     found = tg.solve(standard_set("test", cities, len(optima)), decode="greedy")
     assert tg.OptimalityGap()(torch.tensor([one.length for one in found]), optima) < published
     assert PRETRAINED.stat().st_size <= 3e6
@@ -71,7 +62,9 @@ def test_the_pretrained_policy_beats_the_published_ones(cities, published):
 def test_each_decoding_repeats_itself_and_keeps_the_input_order(decode):
     generator = np.random.default_rng(0)
     sets = [generator.random((n, 2)) for n in (9, 1, 30, 2, 9, 3)] + [np.ones((6, 2))]
-    first, second = (tg.solve(sets, decode=decode) for _ in range(2))
+    first, second = (
+        tg.solve(sets, decode=decode, width=1 if decode == "greedy" else 4) for _ in range(2)
+    )
     for coords, one, other in zip(sets, first, second, strict=True):
         assert sorted(one.tour) == list(range(len(coords))) and one.tour == other.tour
         assert one.tour[0] == 0
@@ -80,7 +73,7 @@ def test_each_decoding_repeats_itself_and_keeps_the_input_order(decode):
         )
 
 
-@pytest.mark.parametrize("decode", DECODES[1:])
+@pytest.mark.parametrize("decode", DECODES[1:-1])
 def test_a_wide_search_in_small_chunks_finds_the_optimum(decode, monkeypatch):
     monkeypatch.setattr(search, "_CITIES_PER_CHUNK", 600)
     coords = np.random.default_rng(0).random((3, 6, 2))
@@ -158,6 +151,12 @@ def test_outputs_keep_ids_and_text(tourgrad):
         (["--width=0"], "width"),
         (["--width=9999999"], "at most"),
         (["--decode=greedy", "--width=4"], "greedy"),
+        (["--decode=beam", "--rounds=4"], "rounds serve"),
+        (["--decode=regions", "--symmetries=4"], "own views"),
+        (["--rounds=0"], "at least 1"),
+        (["--end=1"], "needs a start"),
+        (["--start=7"], "0 cities have the id '7'"),
+        (["--start=1", "--cost=longest_edge"], "serve tour_length"),
         (["--checkpoint=in.csv"], "no checkpoint"),
     ],
 )

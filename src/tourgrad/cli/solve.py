@@ -4,9 +4,13 @@ import dataclasses
 import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tourgrad.output import FIGURE_SUFFIXES, check_outputs, check_suffix
+
+if TYPE_CHECKING:
+    from tourgrad.problems.tsp.instances import Instance
+    from tourgrad.problems.tsp.references import Reference
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -17,10 +21,14 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--checkpoint", type=Path, help="default: pretrained, the policy that comes with tourgrad")
     add("--config", type=Path, help="a run's config.yaml, for its own classes and best checkpoint")
     add("--cost", help="what to minimise, as --model.cost of fit; default: the policy's own")
-    add("--decode", choices=["greedy", "sample", "beam", "stochastic_beam"], default="beam")
-    add("--width", type=int, help="tours for each view; default: by the number of cities")
+    decodes = ["greedy", "sample", "beam", "stochastic_beam", "regions"]
+    add("--decode", choices=decodes, help="default: beam, and regions above 100 cities")
+    add("--width", type=int, help="tours for each view or region; default: by --decode and size")
     add("--symmetries", type=int, help="symmetric views to search; default: by --decode and size")
-    add("--seed", type=int, default=0, help="of sample and stochastic_beam")
+    add("--seed", type=int, default=0, help="of sample, stochastic_beam and regions")
+    add("--rounds", type=int, help="the effort of regions; default: 50")
+    add("--start", metavar="CITY", help="find an open path from the city with this id")
+    add("--end", metavar="CITY", help="where that path ends; default: wherever is shortest")
     add("--device", help="default: cuda if there is a GPU, else cpu")
     add("--json", action="store_true", help="print one JSON object a line, not the summary")
     add("--out", type=Path, help="also write a .tour, .csv or .jsonl file")
@@ -32,20 +40,27 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
         type=Path,
         help="a table of names and lengths; default: optima.txt beside a file",
     )
-    add("--reference", type=Path, help="a tour of TSPLIB or Concorde, to show the gap to")
+    add(
+        "--reference",
+        help="a tour of TSPLIB or Concorde, or solver for fast-tsp's, to show the gap to",
+    )
     options = parser.parse_intermixed_args(arguments)
     check_suffix(options.out, (".tour", ".csv", ".jsonl"))
     check_suffix(options.plot, FIGURE_SUFFIXES)
     if options.optimum is not None and not 0 < options.optimum < math.inf:
         raise ValueError(f"--optimum must be a positive length, not {options.optimum}")
+    options.by_solver = options.reference == "solver"
+    options.reference = (
+        Path(options.reference) if options.reference and not options.by_solver else None
+    )
     _solve(options)
 
 
 def _solve(options: Namespace) -> None:
-    from tourgrad.formats import instance_files, known, read_each, tours
-    from tourgrad.problems.tsp.references import own_reference, references
+    from tourgrad.formats import instance_files, known, read_each
+    from tourgrad.problems.tsp.references import solver_reference
     from tourgrad.solving import writers
-    from tourgrad.solving.api import solve
+    from tourgrad.solving.api import constrained, solve
 
     files = instance_files(options.files)
     inputs = [
@@ -67,16 +82,13 @@ def _solve(options: Namespace) -> None:
             f"--optimum, --reference and a .tour file suit one instance, not {count}: "
             "--optima takes a table of lengths, and .csv or .jsonl holds many tours"
         )
-    if options.optimum or options.reference:
-        tour = options.reference and tours.read(options.reference, instances[0])
-        given = dataclasses.replace(instances[0], optimum=options.optimum, reference_tour=tour)
-        lengths = [own_reference(given)]
-    else:
-        lengths = references(instances)
-
-    names = ("checkpoint", "decode", "width", "symmetries", "seed", "device", "cost")
+    instances = [constrained(one, options.start, options.end) for one in instances]
+    lengths = _references(instances, options)
+    names = ("checkpoint", "decode", "width", "symmetries", "seed", "rounds", "device", "cost")
     settings = {name: getattr(options, name) for name in names}
     found = solve(instances, **settings | (_from_config(options) if options.config else {}))
+    if options.by_solver:
+        lengths = [solver_reference(instance) for instance in instances]
     several = files != options.files[:1]
     records = [writers.record(*pair, several) for pair in zip(found, lengths, strict=True)]
     try:
@@ -93,6 +105,27 @@ def _solve(options: Namespace) -> None:
         raise ValueError(
             "\n".join([f"{len(errors)} of {len(files)} files were not read:", *errors])
         )
+
+
+def _references(instances: list["Instance"], options: Namespace) -> list["Reference | None"]:
+    from tourgrad.formats import tours
+    from tourgrad.problems.tsp.references import own_reference, references
+
+    if options.optima and any(instance.is_path for instance in instances):
+        raise ValueError("--optima holds the lengths of round trips: give a path's as --optimum")
+    if not (options.optimum or options.reference):
+        return references(instances)
+    (instance,) = instances
+    tour = options.reference and tours.read(options.reference, instance)
+    if (
+        options.reference
+        and instance.is_path
+        and (tour[0] != instance.start or instance.end not in (None, tour[-1]))
+    ):
+        raise ValueError(f"{options.reference} does not start and end where the path does")
+    return [
+        own_reference(dataclasses.replace(instance, optimum=options.optimum, reference_tour=tour))
+    ]
 
 
 def _from_config(options: Namespace) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import io
 import json
 import statistics
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,10 @@ Record = dict[str, Any]
 _LISTED = 20  # instances of each file in a summary
 _DRAWN = 12
 _COLUMNS = ("instance", "cities", "metric", "columns", "length", "cost", "reference", "gap %")
+_BUDGETS = {
+    "beam": "{decode}, width {width} x symmetries {symmetries} = tours {tours}",
+    "regions": "regions, rounds {rounds}, width {width}",
+}
 _AXES = (("x", "y"), ("latitude", "longitude"))
 
 
@@ -33,7 +37,10 @@ def record(solution: Solution, reference: Reference | None, with_file: bool = Fa
         "tour": solution.tour,
         "length": solution.length,
         "metric": instance.metric,
+        "search": solution.budget,
     }
+    if instance.is_path:
+        fields["open"] = True
     if solution.cost_name != TOUR_LENGTH:
         fields |= {"cost": solution.cost, "cost_name": solution.cost_name}
     if with_file:
@@ -56,6 +63,19 @@ def print_summary(solutions: Sequence[Solution], records: Sequence[Record]) -> N
         _print_many(solutions, records)
 
 
+def _searches(solutions: Sequence[Solution]) -> str:
+    """The budget of each search, or the range where it follows the size."""
+    by_decode = defaultdict(list)
+    for solution in solutions:
+        by_decode[solution.budget["decode"]].append(solution.budget)
+    parts = []
+    for decode, budgets in by_decode.items():
+        counts = ({name: [budget[name] for budget in budgets] for name in budgets[0]}).items()
+        spans = {name: "-".join(map(str, sorted({min(x), max(x)}))) for name, x in counts}
+        parts.append(_BUDGETS.get(decode, _BUDGETS["beam"]).format_map(spans))
+    return f"search: {'; '.join(parts)}"
+
+
 def _print_many(solutions: Sequence[Solution], records: Sequence[Record]) -> None:
     rows, seen = [], Counter[Path | None]()
     for solution, fields in zip(solutions, records, strict=True):
@@ -73,6 +93,7 @@ def _print_many(solutions: Sequence[Solution], records: Sequence[Record]) -> Non
         gap = statistics.fmean(fields["gap_percent"] for fields in known)
         total += f", mean gap {gap:z.2f}% to "
         total += describe(Reference(one["reference"], one["reference_kind"]) for one in known)
+    print(_searches(solutions))
     print(f"{total}. --json or --out gives the tours.")
 
 
@@ -105,8 +126,13 @@ def _print_one(solution: Solution, fields: Record) -> None:
     if "reference" in row:
         line += f", gap {row['gap %']}% to {row['reference']} ({fields['reference_kind']})"
     stops = (" " if isinstance(fields["tour"][0], int) else " > ").join(map(str, fields["tour"]))
-    tour = textwrap.wrap(f"tour: {stops}", 100, break_on_hyphens=False, break_long_words=False)
-    print(*map(printable, [line, *tour]), sep="\n")
+    tour = textwrap.wrap(
+        f"{'open path' if 'open' in fields else 'tour'}: {stops}",
+        100,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+    print(*map(printable, [line, _searches([solution]), *tour]), sep="\n")
 
 
 def write(path: Path, solutions: Sequence[Solution], records: Sequence[Record]) -> None:
@@ -116,6 +142,7 @@ def write(path: Path, solutions: Sequence[Solution], records: Sequence[Record]) 
     elif suffix == ".tour":
         (solution,) = solutions
         comment = f"Length {solution.length:.15g} ({solution.instance.metric})"
+        comment += ", as an open path" * solution.instance.is_path
         data = tours.format_tsplib(solution.instance, solution.rows, comment).encode()
     else:
         data = json_lines(records).encode()
@@ -146,5 +173,6 @@ def plot(path: Path, solutions: Sequence[Solution]) -> None:
         [f"{printable(s.instance.name)}: {s.length:.8g} ({s.instance.metric})" for s in drawn],
         [solution.instance.metric for solution in drawn],
         inches=7 if len(drawn) == 1 else 3,
+        paths=[solution.instance.is_path for solution in drawn],
     )
     save_figure(figure, path)

@@ -25,7 +25,7 @@ from tourgrad.problems.tsp.instances import (
     standard_set,
 )
 from tourgrad.problems.tsp.optima import cache_optima, cached_optima, shipped_optima
-from tourgrad.problems.tsp.references import describe, references, with_references
+from tourgrad.problems.tsp.references import describe, is_proved, references, with_references
 from tourgrad.problems.tsp.regions import random_regions
 from tourgrad.training.data import StreamDataModule, loader_of
 
@@ -60,7 +60,8 @@ class TSPDataModule(StreamDataModule):
         steps_per_epoch: Batches between validations.
         layout: How random cities lie. `mixed` is three quarters uniform and one quarter clustered.
         val_size: Validation instances, of each end of a range of sizes. If unset: all of a file,
-            or else those of the first 1,000 whose optima are shipped, or else 1,000.
+            or else those of the first 1,000 whose optima are shipped, or else 1,000, and above 100
+            cities fewer, by the square of the size.
         test_size: Test instances. If unset: all of a file, or else all whose optima are shipped,
             or else 1,000.
         train_file: Train on these instances instead of random ones. Without `val_file`, a tenth of
@@ -69,6 +70,7 @@ class TSPDataModule(StreamDataModule):
         test_file: Test on these instances.
         predict_file: The instances that `Trainer.predict` solves.
         compute_optima: Prove and cache the optima that are not shipped, so as to report a gap.
+            Above 300 cities, fast-tsp gives best known lengths instead.
         columns: The coordinates' columns in a table, as `X,Y`: names, or numbers from 1.
         optima: A table of the instances' names and known optimal lengths, as TSPLIB's.
         regions: The share of steps that train on regions of larger tours, of up to 64 cities, which
@@ -177,6 +179,8 @@ class TSPDataModule(StreamDataModule):
             )
         elif self.trainer and own:
             _log.info(f"The {split} set's gap is to {describe(references(own))}.")
+        elif self.trainer and not all(map(is_proved, batches)):
+            _log.info(f"The {split} set's gap is to best known lengths, which may not be optimal.")
         most = self.evaluation_batch
         return [batch.select(rows) for batch in batches for rows in slices(len(batch.coords), most)]
 
@@ -192,14 +196,16 @@ class TSPDataModule(StreamDataModule):
         return [self._random_set(split, size) for size in sorted(set(self._range))]
 
     def _random_set(self, split: Split, size: int) -> Batch:
-        count = self.sizes[split]
+        count, usual = self.sizes[split], _DEFAULT_SET_SIZE
+        if split == "val" and size > 100:  # so that validation takes less time than training
+            usual = max(200 * 100**2 // size**2, 4)
         if self.layout == "clustered":
-            count = count or _DEFAULT_SET_SIZE
+            count = count or usual
             coords = random_instances(STANDARD_SEEDS[split], 0, count, size, self.layout).double()
             return Batch(coords, optimum=cached_optima(Batch(coords)))
         optima = shipped_optima(split, size)
-        most = _DEFAULT_SET_SIZE if split == "val" else len(optima)
-        count = count or min(len(optima), most) or _DEFAULT_SET_SIZE
+        most = usual if split == "val" else len(optima)
+        count = count or min(len(optima), most) or usual
         batch = Batch(standard_set(split, size, count))
         return batch._replace(
             optimum=optima[:count] if count <= len(optima) else cached_optima(batch)

@@ -36,15 +36,23 @@ class Chains:
             links[links[0].pop()].remove(0)
         self._chains = _follow(links, self._start)
         self._ends = np.array(list(self._chains))
+        row_of = {city: row for row, city in enumerate(self._chains)}
+        self._mates = [row_of[chain[-1]] for chain in self._chains.values()]
 
     def batch(self) -> Batch:
         """The instance without the chains' inner cities."""
-        row_of = {city: row for row, city in enumerate(self._chains)}
-        mates = torch.tensor([[row_of[chain[-1]] for chain in self._chains.values()]])
+        mates = torch.tensor([self._mates])
         coords = torch.from_numpy(self.instance.coords[self._ends])[None]
         return Batch(
             coords, self.instance.metric, fixed=Fixed(mates, torch.tensor([self._is_open]))
         )
+
+    def hidden_length(self) -> float:
+        """What a tour of the instance is longer by than the same tour of `batch()`."""
+        batch, rows = self.batch(), np.arange(len(self._ends))
+        order = np.minimum(rows, self._mates).argsort(kind="stable")
+        seen = batch.edges(torch.from_numpy(order)[None, None]).sum().item()
+        return self.instance.length(self.rows(order)) - seen
 
     def rows(self, order: Indices) -> Indices:
         """The instance's rows, from its start on, for a tour of `batch()`."""

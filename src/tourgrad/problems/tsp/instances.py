@@ -49,6 +49,13 @@ class Instance:
     def is_constrained(self) -> bool:
         return self.is_path or len(self.fixed_edges) > 0
 
+    def length(self, rows: NDArray[np.intp]) -> float:
+        """Of the tour, or of the path, that visits `rows`."""
+        edges = tour_edges(
+            torch.tensor(self.coords)[None], torch.tensor(rows)[None, None], self.metric
+        )
+        return edges[..., : -1 if self.is_path else None].sum().item()
+
     def id_of(self, row: int) -> int | str:
         return row if self.ids is None else self.ids[row]
 

@@ -1,4 +1,4 @@
-"""Proved optimal lengths: shipped for the standard sets, computed and cached for others."""
+"""Optimal or best known lengths: shipped for the standard sets, computed and cached for others."""
 
 import hashlib
 import io
@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tourgrad.batches import tensors_in
 from tourgrad.output import track, write_atomically
+from tourgrad.problems.tsp.best_known import solver_length
 from tourgrad.problems.tsp.instances import Batch, Split
 from tourgrad.problems.tsp.metrics import distance_matrix
 
 MAX_PROVABLE_CITIES = 300
+MAX_SHIPPED_PROOFS = 100  # cities; the lengths of larger standard sets are only the best known
 
 _SHIPPED = Path(__file__).with_name("standard_optima")
 _INSTANCES_PER_FILE = 50
@@ -28,32 +31,41 @@ def shipped_optima(split: Split, num_cities: int) -> Tensor:
 
 def prove_optima(batch: Batch) -> Tensor:
     """Compute each instance's shortest tour length."""
-    return torch.tensor(
-        [_prove(coords, batch.metric) for coords in _tracked(batch)], dtype=torch.float64
-    )
+    if batch.num_cities > MAX_PROVABLE_CITIES:
+        raise ValueError(
+            f"optima are proved for at most {MAX_PROVABLE_CITIES} cities, not {batch.num_cities}"
+        )
+    return torch.tensor([_prove(one) for one in _tracked(batch, False)], dtype=torch.float64)
 
 
-def cached_optima(batch: Batch) -> Tensor | None:
+def needs_solver(batch: Batch) -> bool:
+    """Whether the cache holds this batch's best known lengths, in place of its optima."""
+    return batch.num_cities > MAX_PROVABLE_CITIES
+
+
+def cached_optima(batch: Batch, by_solver: bool = False) -> Tensor | None:
     """The batch's optima, if `cache_optima` has computed them all."""
-    paths = _cache_files(batch)
+    paths = _cache_files(batch, by_solver or needs_solver(batch))
     if not all(os.access(path, os.R_OK) for path in paths):
         return None
     return torch.from_numpy(np.concatenate([np.load(path) for path in paths]))
 
 
-def cache_optima(batch: Batch) -> None:
+def cache_optima(batch: Batch, by_solver: bool = False) -> Tensor:
     """Compute the optima that the cache lacks. An interrupted call keeps most of its work."""
-    if cached_optima(batch) is not None:
-        return
-    paths = _cache_files(batch)
+    if (cached := cached_optima(batch, by_solver)) is not None:
+        return cached
+    by_solver = by_solver or needs_solver(batch)
+    paths = _cache_files(batch, by_solver)
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     lengths = torch.empty(len(batch.coords), dtype=torch.float64)
-    for i, coords in enumerate(_tracked(batch)):
+    for i, one in enumerate(_tracked(batch, by_solver)):
         file, place = divmod(i, _INSTANCES_PER_FILE)
         if not paths[file].exists():
-            lengths[i] = _prove(coords, batch.metric)
+            lengths[i] = solver_length(one) if by_solver else _prove(one)
             if place + 1 == _INSTANCES_PER_FILE or i + 1 == len(lengths):
                 save_optima(paths[file], lengths[i - place : i + 1])
+    return torch.from_numpy(np.concatenate([np.load(path) for path in paths]))
 
 
 def save_optima(path: Path, optima: Tensor) -> None:
@@ -62,26 +74,24 @@ def save_optima(path: Path, optima: Tensor) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def _tracked(batch: Batch) -> Iterable[Tensor]:
-    if batch.num_cities > MAX_PROVABLE_CITIES:
-        raise ValueError(
-            f"optima are proved for at most {MAX_PROVABLE_CITIES} cities, not {batch.num_cities}"
-        )
-    return track(batch.coords.double().unbind(), f"Proving optima, {batch.num_cities} cities")
+def _tracked(batch: Batch, by_solver: bool) -> Iterable[Batch]:
+    task = "Running fast-tsp" if by_solver else "Proving optima"
+    rows = track(range(len(batch.coords)), f"{task}, {batch.num_cities} cities")
+    return (batch.select(slice(row, row + 1)) for row in rows)
 
 
-def _prove(coords: Tensor, metric: str) -> float:
+def _prove(instance: Batch) -> float:
     from tourgrad.problems.tsp.exact import optimal_tour  # SciPy's solvers are slow to import
 
-    distances = distance_matrix(coords, metric).fill_diagonal_(0).numpy()
-    tour = optimal_tour(distances)
-    return float(distances[tour, np.roll(tour, 1)].sum())
+    distances = distance_matrix(instance.coords[0].double(), instance.metric)
+    tour = optimal_tour(distances.fill_diagonal_(0).numpy())
+    return float(distances.numpy()[tour, np.roll(tour, 1)].sum())
 
 
-def _cache_files(batch: Batch) -> list[Path]:
+def _cache_files(batch: Batch, by_solver: bool) -> list[Path]:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tourgrad"
-    kind = f"{batch.metric}-{batch.num_cities}"
-    return [
-        folder / f"{kind}-{hashlib.sha256(part.numpy().tobytes()).hexdigest()[:32]}.npy"
-        for part in batch.coords.double().split(_INSTANCES_PER_FILE)
-    ]
+    kind = f"{'fast-tsp-' * by_solver}{batch.metric}-{batch.num_cities}"
+    held = [batch.coords.double(), *tensors_in(batch.fixed)]
+    parts = zip(*(tensor.split(_INSTANCES_PER_FILE) for tensor in held), strict=True)
+    contents = (b"".join(tensor.numpy().tobytes() for tensor in part) for part in parts)
+    return [folder / f"{kind}-{hashlib.sha256(data).hexdigest()[:32]}.npy" for data in contents]
