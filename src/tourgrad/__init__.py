@@ -14,11 +14,15 @@ if TYPE_CHECKING:
     from tourgrad.policies import *  # noqa: F403
     from tourgrad.policies.saving import load_policy as load_policy
     from tourgrad.problems.base import Problem as Problem
+    from tourgrad.problems.cvrp.instances import CVRPBatch as CVRPBatch
     from tourgrad.problems.tsp.instances import Instance as Instance
     from tourgrad.runs.checkpointer import Checkpointer as Checkpointer
     from tourgrad.solving.api import solve as solve
+    from tourgrad.solving.cvrp import CVRP as CVRP
     from tourgrad.solving.search import Search as Search
     from tourgrad.solving.tours import Solution as Solution
+    from tourgrad.training.cvrp_data import CVRPDataModule as CVRPDataModule
+    from tourgrad.training.cvrp_module import CVRPModule as CVRPModule
     from tourgrad.training.data import ProblemDataModule as ProblemDataModule
     from tourgrad.training.metrics import OptimalityGap as OptimalityGap
     from tourgrad.training.module import PolicyModule as PolicyModule
@@ -32,12 +36,16 @@ _EXPORTS = {
     "estimators": "BatchBaseline BestOf Critic Draw Estimator ExponentialBaseline GRPO "
     "GreedyRollout GumbelSoftmax LeaveOneOut MultiStart PPO Preference Reinforce SampleMean "
     "SelfCritical SelfImitation StraightThrough UnorderedSet WithoutReplacement",
-    "policies": "AttentionModel CompactPolicy Policy TourDistribution",
+    "policies": "AttentionModel CompactPolicy Policy RoutePolicy TourDistribution",
     "solving.search": "Search",
     "solving.tours": "Solution",
     "solving.api": "solve",
     "policies.saving": "load_policy",
     "runs.checkpointer": "Checkpointer",
+    "problems.cvrp.instances": "CVRPBatch",
+    "solving.cvrp": "CVRP",
+    "training.cvrp_data": "CVRPDataModule",
+    "training.cvrp_module": "CVRPModule",
     "training.data": "ProblemDataModule",
     "training.tsp_data": "TSPDataModule",
     "training.metrics": "OptimalityGap",

@@ -12,7 +12,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, instantiate_class
 
 from tourgrad.cli import layers, starts, trust
-from tourgrad.cli.options import Parser, add_options
+from tourgrad.cli.options import PROBLEMS, Parser, add_options
 from tourgrad.cli.trainer import build_trainer, listed
 from tourgrad.policies.saving import restore_policy
 from tourgrad.runs.settings import Config, Length, differences, saved_world_size, seconds_in
@@ -22,7 +22,7 @@ from tourgrad.training.tsp_data import DEFAULT_CITIES
 
 DEFAULT_STEPS = 2000
 
-_RANDOM_INSTANCES = ("data.num_cities", "data.layout")
+_RANDOM_INSTANCES = ("data.num_cities", "data.num_customers", "data.layout")
 _FILES = ("data.train_file", "data.val_file", "data.test_file")
 _OWN_OPTIMIZER = {
     "optimizer": ("model.optimizer", "model.learning_rate", "model.schedule"),
@@ -84,13 +84,13 @@ class TrainingCLI(LightningCLI):
     def _parse(self) -> None:
         """A checkpoint's settings lie beneath those of config files and the command line."""
         stack = [*self.start.layers(self.given), *self._layers]
-        problem = layers.values(layers.merge(stack)).get("problem")
+        problem = str(layers.values(layers.merge(stack)).get("problem") or "tsp")
         if problem == "tourgrad.BlackBox":
             raise ValueError("the checkpoint was trained on a bare cost: only Python can use it")
-        is_tsp = problem in (None, "tsp")
+        _check_problem(problem, self.start)
         defaults = {
             "estimator": "WithoutReplacement",
-            "model.policy": "CompactPolicy" if is_tsp else None,
+            "model.policy": PROBLEMS[problem].policy if problem in PROBLEMS else None,
         }
         stack.insert(0, [layers.Setting(key, value) for key, value in defaults.items()])
         to_random = {} if self.command == "fit" else dict.fromkeys(_RANDOM_INSTANCES, _FILES)
@@ -102,15 +102,18 @@ class TrainingCLI(LightningCLI):
         _check_one_optimizer(layers.values(merged))
         self.parser = self._new_parser()
         self.add_default_arguments_to_parser(self.parser)
-        add_options(self.parser, is_tsp)
+        add_options(self.parser, problem)
         try:
             self.config = self.parser.parse_args([s.option for s in merged] + self._flags)
         except argparse.ArgumentError as error:
             raise ValueError(_shorten(str(error))) from error
         if self.command == "fit":
             self._settle_defaults()
-        elif is_tsp:
+        elif problem == "tsp":
             self._leave_out_training_data()
+        elif problem == "cvrp":
+            self.config.data.grow_from = None
+            self.config.data.compute_references &= "data.compute_references" in self.given
 
     def _settle_defaults(self) -> None:
         """Write out the defaults that depend on other settings, so that a run keeps its own."""
@@ -200,6 +203,14 @@ def _configuring(optimizer_spec: Any, scheduler_spec: Any) -> Any:
         return LightningCLI.configure_optimizers(module, optimizer, scheduler)
 
     return configure_optimizers
+
+
+def _check_problem(problem: str, start: starts.Start) -> None:
+    if "." not in problem and problem.lower() in PROBLEMS.keys() - {problem}:
+        raise ValueError(f"--problem={problem} is spelt {problem.lower()}")
+    saved = start.saved.get("problem") or "tsp"
+    if start.path and problem in PROBLEMS and saved in list(PROBLEMS) and saved != problem:
+        raise ValueError(f"{start.path} is for the problem {saved}, not {problem}")
 
 
 def _check_split(command: str, settings: layers.Layer) -> None:

@@ -1,7 +1,8 @@
 """The options of `fit`, `validate` and `test`."""
 
 import re
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
@@ -9,11 +10,29 @@ from torch import nn
 
 from tourgrad.arguments import build
 from tourgrad.estimators import Estimator
+from tourgrad.policies.saving import PRETRAINED, PRETRAINED_CVRP
 from tourgrad.problems.base import Problem
-from tourgrad.training.data import ProblemDataModule
+from tourgrad.training.cvrp_data import CVRPDataModule
+from tourgrad.training.cvrp_module import CVRPModule
+from tourgrad.training.data import ProblemDataModule, StreamDataModule
 from tourgrad.training.module import PolicyModule
 from tourgrad.training.tsp_data import TSPDataModule
 from tourgrad.training.tsp_module import TSPModule
+
+
+class BuiltIn(NamedTuple):
+    """What `--problem=NAME` stands for."""
+
+    module: type[PolicyModule]
+    data: type[StreamDataModule]
+    policy: str
+    pretrained: Path
+
+
+PROBLEMS = {
+    "tsp": BuiltIn(TSPModule, TSPDataModule, "CompactPolicy", PRETRAINED),
+    "cvrp": BuiltIn(CVRPModule, CVRPDataModule, "RoutePolicy", PRETRAINED_CVRP),
+}
 
 
 class Parser(LightningArgumentParser):
@@ -24,13 +43,16 @@ class Parser(LightningArgumentParser):
         )
 
 
-def add_options(parser: LightningArgumentParser, is_tsp: bool) -> None:
+def add_options(parser: LightningArgumentParser, problem: str) -> None:
+    """`problem` is the name of a built-in one, or the path of a class."""
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
-    if is_tsp:
-        parser.add_argument("--problem", type=Literal["tsp"] | None, help="Or a Problem's path.")
-        parser.add_lightning_class_args(TSPModule, "model")
-        parser.add_lightning_class_args(TSPDataModule, "data")
+    if built_in := PROBLEMS.get(problem):
+        names = Literal["tsp", "cvrp"] | None
+        parser.add_argument("--problem", type=names, help="tsp if unset, or a Problem's path.")
+        fixed: set[str | int] = set() if problem == "tsp" else {"cost"}
+        parser.add_class_arguments(built_in.module, "model", skip=fixed, fail_untyped=False)
+        parser.add_lightning_class_args(built_in.data, "data")
     else:
         parser.add_subclass_arguments(Problem, "problem", fail_untyped=False)
         parser.add_class_arguments(PolicyModule, "model", skip={"cost"}, fail_untyped=False)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tourgrad.cli.layers import Layer, from_config
-from tourgrad.policies.saving import KEY, PRETRAINED, Checkpoint, read_checkpoint
+from tourgrad.cli.options import PROBLEMS
+from tourgrad.policies.saving import KEY, Checkpoint, read_checkpoint
 from tourgrad.runs import slurm
 from tourgrad.runs.directory import RunDirectory
 from tourgrad.runs.settings import FORMAT_1_DEFAULTS, FREE, LENGTH, Config, saved_settings
@@ -71,7 +72,7 @@ class Start:
 def to_evaluate(given: Given, config_files: list[Path], with_data: bool) -> Start:
     """The checkpoint that is named, or else the best of the run that is, if there is one."""
     directory = _run_dir(given)
-    path = _find(given.get("ckpt_path"), directory)
+    path = _find(given, "ckpt_path", directory)
     if directory and not (path := path or directory.finest):
         raise ValueError(f"{directory.path} holds no checkpoint")
     for file in config_files:
@@ -83,7 +84,7 @@ def to_evaluate(given: Given, config_files: list[Path], with_data: bool) -> Star
 def to_fit(given: Given) -> Iterator[Start]:
     """The starts to try, of which the last is not tentative."""
     directory = _run_dir(given)
-    path = _find(given.get("ckpt_path"), directory)
+    path = _find(given, "ckpt_path", directory)
     if not directory:
         home = RunDirectory.holding(path) if path else None
         if path and home and home.latest and home.latest.samefile(path):
@@ -103,7 +104,7 @@ def to_fit(given: Given) -> Iterator[Start]:
         yield _resuming(given, path, directory)
     else:
         yield Start(
-            _find(given.get("init_weights"), directory),
+            _find(given, "init_weights", directory),
             directory,
             takes=("problem", "model.policy"),
         )
@@ -131,12 +132,15 @@ def _run_dir(given: Given) -> RunDirectory | None:
     return RunDirectory(Path(str(given["run_dir"]))) if given.get("run_dir") else None
 
 
-def _find(name: str | None, directory: RunDirectory | None) -> Path | None:
+def _find(given: Given, option: str, directory: RunDirectory | None) -> Path | None:
+    name = given.get(option)
     if name in ("last", "best"):
         if not directory:
             raise ValueError(f"the checkpoint {name!r} needs a --run_dir to be found in")
         return directory.last if name == "last" else directory.best
-    return PRETRAINED if name == "pretrained" else Path(name) if name else None
+    if name == "pretrained":
+        return PROBLEMS.get(str(given.get("problem")), PROBLEMS["tsp"]).pretrained
+    return Path(name) if name else None
 
 
 def _is_in(path: Path, directory: RunDirectory) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tourgrad.cli.layers import Layer, Setting
+from tourgrad.cli.options import PROBLEMS
 from tourgrad.problems.tsp.costs import BUILT_IN
 
 _TRUSTED_CLASS = re.compile(
@@ -25,6 +26,8 @@ def is_inert(setting: Setting) -> bool:
     key, value = setting.key, setting.value
     if key == "model.cost":
         return isinstance(value, str) and value in BUILT_IN
+    if key == "problem" and isinstance(value, str) and value in PROBLEMS:
+        return True
     if key.startswith("data.") or key in ("init_weights", "trainer.default_root_dir"):
         return True  # these take no classes
     return _is_inert({"class_path": value} if setting.is_class and value else value)

@@ -17,12 +17,14 @@ from torch import nn
 from tourgrad import __version__, policies
 from tourgrad.arguments import change_default, class_paths, describe, same_name
 from tourgrad.output import write_atomically
-from tourgrad.policies import CompactPolicy, Policy
+from tourgrad.policies import CompactPolicy, Policy, RoutePolicy
+from tourgrad.problems.cvrp.routes import ROUTE_LENGTH
 from tourgrad.problems.tsp.costs import TOUR_LENGTH
 
 FORMAT = 2
 KEY = "tourgrad"
 PRETRAINED = Path(policies.__file__).with_name("pretrained.ckpt")
+PRETRAINED_CVRP = PRETRAINED.with_name("pretrained_cvrp.ckpt")
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -107,8 +109,9 @@ def _from_format_1(checkpoint: Checkpoint) -> None:
 
 def save_policy(policy: nn.Module, path: PathLike) -> None:
     """Write a checkpoint that holds a policy alone: enough to solve, test or start from."""
+    default_cost = ROUTE_LENGTH if isinstance(policy, RoutePolicy) else TOUR_LENGTH
     checkpoint = {
-        KEY: header(policy, trained_cost(policy) or TOUR_LENGTH),
+        KEY: header(policy, trained_cost(policy) or default_cost),
         "state_dict": policy.state_dict(prefix="policy."),
         "pytorch-lightning_version": "2.6.0",
     }

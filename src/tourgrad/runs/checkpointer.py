@@ -138,8 +138,8 @@ class Checkpointer(Checkpoint):
 
 def _judge(data: dict[str, Any]) -> list[Any]:
     """The settings of a DataModule that decide its validation set."""
-    cities = data.get("num_cities") or DEFAULT_CITIES
-    return [cities, *map(data.get, ("layout", "val_size", "val_file", "train_file"))]
+    size = data.get("num_cities") or data.get("num_customers") or DEFAULT_CITIES
+    return [size, *map(data.get, ("layout", "capacity", "val_size", "val_file", "train_file"))]
 
 
 def _own_part(path: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from pytorch_lightning.callbacks import Timer
 
 from tourgrad.arguments import plain, same_name
 from tourgrad.policies.saving import KEY, Checkpoint
+from tourgrad.problems.cvrp.routes import ROUTE_LENGTH
 
 Config = dict[str, Any]
 
@@ -102,9 +103,11 @@ def saved_settings(checkpoint: Checkpoint, config_file: Config) -> Config:
     config = plain(own["config"])
     if "progress" in own:
         config["seed_everything"] = own["progress"]["seed"] % 2**32
-    if config.get("problem", {}).get("class_path", "tourgrad.TSP") == "tourgrad.TSP":
+    if config["model"]["cost"] == ROUTE_LENGTH:
+        config["problem"] = "cvrp"
+    elif config.get("problem", {}).get("class_path", "tourgrad.TSP") == "tourgrad.TSP":
         config.pop("problem", None)
-    else:
+    if "problem" in config:
         del config["model"]["cost"]
     return _overlay(config_file, config)
 

@@ -19,6 +19,27 @@ from tourgrad.seeds import Stream, derive
 from tourgrad.training.progress import Progress
 
 
+class Sizes:
+    """The sizes of random instances: one or a range, perhaps grown into from a smaller one."""
+
+    def __init__(
+        self, name: str, sizes: int | tuple[int, int], grow_from: int | None, least: int, most: int
+    ) -> None:
+        self.low, self.high = (sizes, sizes) if isinstance(sizes, int) else sizes
+        if not least <= self.low <= self.high <= most:
+            raise ValueError(f"{name} must ascend from {least} to {most}, not {sizes}")
+        if grow_from is not None and not least <= grow_from <= self.low:
+            raise ValueError(f"grow_from must be from {least} to {name}")
+        self.grow_from, self.ends = grow_from, sorted({self.low, self.high})
+
+    def at(self, quantile: float, fraction: float) -> int:
+        """A size of the log-uniform range, when a `fraction` of the run has passed."""
+        size = min(int(self.low * ((self.high + 1) / self.low) ** quantile), self.high)
+        if self.grow_from is None:
+            return size
+        return round(self.grow_from + (size - self.grow_from) * min(1.5 * fraction, 1))
+
+
 class StreamDataModule(Recorded, LightningDataModule, ABC):
     """Each training batch follows from the seed and a counter, so a resumed run repeats exactly."""
 
@@ -63,7 +84,7 @@ class StreamDataModule(Recorded, LightningDataModule, ABC):
             number %= self._period
             first = number * self.batch_size * world_size()
         if not self._follows:
-            self.progress.count(self.batch_size * world_size(), k=0)
+            self.progress.count(self.batch_size * world_size())
         key = derive(self.progress.seed, Stream.INSTANCES)
         batch = self.draw(key, number, first + rank() * self.batch_size, self.batch_size)
         if self.trainer and self.trainer.strategy.root_device.type == "cuda":

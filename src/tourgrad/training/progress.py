@@ -28,10 +28,9 @@ class Progress:
     fraction: float = 0.0  # of the schedules that is done
     results: dict[str, float] = field(default_factory=dict)  # of the latest validation or test
 
-    def count(self, instances: int, k: int = 0) -> None:
+    def count(self, instances: int) -> None:
         self.batches += 1
         self.instances += instances
-        self.tours += instances * k
 
 
 class Pace(Callback):

@@ -1,0 +1,171 @@
+"""The CVRP's decoder: sample step by step without autograd, then score all steps at once."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from tourgrad.functional.distribution import Autoregressive, State
+from tourgrad.functional.priority import pick_steps
+from tourgrad.policies.frame import of_cities
+
+GAUGES = 12
+
+_CLOSING = 8  # a little more than a fresh policy's urgencies take off, so it seldom closes a route
+
+
+@dataclass
+class RouteTables:
+    """What a policy works out once for a batch of `n` customers, and how that gives logits."""
+
+    demands: Tensor  # [batch, n], integers
+    capacity: Tensor  # [batch, 1], integers
+    by_last: Tensor  # [batch, last customer, 2 n + width]: attention scores, logits, hidden layer
+    ahead: Tensor  # [batch, customer, 3 n]: a step's `outlook` sums the rows of the unserved
+    values: Tensor  # [batch, n, width]
+    keys: Tensor  # [batch, width, 2 n], to go on to a customer and to open a route with it
+    gauges: Tensor  # [batch, 3, GAUGES], of the free load, the unserved demand and the slack
+    gauge_weights: Tensor  # [GAUGES, width]
+    heads: Tensor  # [width, 2], to close the route and to fill the vehicle
+    filling: Tensor  # [batch, 1, n], each customer's own wish to fill it
+    per_demand: Tensor  # [batch, 1, 1], the reciprocal of a typical demand
+    urgency: Tensor  # [1]
+
+    def logits(
+        self, last: Tensor, mask: Tensor, outlook: Tensor, free: Tensor, unserved: Tensor
+    ) -> Tensor:
+        """`[batch, steps, 2 n]`, from the additive `mask[batch, steps, n]` of the unserved."""
+        batch, n, width = self.values.shape
+        rows = last + torch.arange(0, batch * n, n, device=last.device)[:, None]
+        by_last = self.by_last.flatten(0, 1).index_select(0, rows.flatten())
+        scores, direct, hidden = by_last.view(*last.shape, -1).split([n, n, width], -1)
+        # So much more room may stay empty before it takes another vehicle.
+        slack = (free - unserved) % self.capacity
+        loads = torch.stack([free, unserved, slack], -1).to(mask.dtype)
+        hidden = hidden + (loads @ self.gauges).clamp_(-1, 1) @ self.gauge_weights
+        hidden = hidden.baddbmm_((scores + mask).softmax(-1), self.values).relu_()
+        closing, filling = (hidden @ self.heads).split(1, -1)
+        prospects, rivals = outlook.split([2 * n, n], -1)
+        onward, opening = prospects.baddbmm(hidden, self.keys).chunk(2, -1)
+
+        room = (free[..., None] - self.demands[:, None]).to(mask.dtype)
+        direct = (direct + onward).add_(mask).addcmul_(rivals.log1p(), self.urgency, value=-1)
+        direct = direct.addcmul_(filling + self.filling, (room * self.per_demand).clamp_(max=1) - 1)
+        direct = direct.masked_fill_(room < 0, -math.inf)
+        return torch.cat([direct, (opening + mask).log_softmax(-1) + (closing - _CLOSING)], -1)
+
+
+class RouteDistribution(Autoregressive):
+    """A distribution over the feasible solutions, in the tokens of `problems.cvrp.routes`.
+
+    Args:
+        tables: Give the logits of each step after the first.
+        opening: The first customer: either `[batch, n]` logits, or tokens `[batch, 1 or k]`.
+        scored_share: Of the steps of its own latest samples that `surrogate_loss` scores.
+    """
+
+    def __init__(self, tables: RouteTables, opening: Tensor, scored_share: float = 1.0) -> None:
+        self.tables, self.opening, self.scored_share = tables, opening, scored_share
+        self.length, self.device = tables.demands.shape[1], opening.device
+        self._offsets = self.length * torch.arange(len(opening), device=self.device)[:, None]
+        self._drawn: list[Tensor] = []  # the latest sequences and their steps' probabilities
+
+    def starting_at(self, tokens: Tensor) -> "RouteDistribution":
+        """The distribution given the first `tokens[batch, k]`, whose step is then not scored."""
+        forced = copy.copy(self)
+        forced.opening = tokens
+        return forced
+
+    def start(self, k: int) -> State:
+        """The mask, the last customer, the outlook, the free load and the unserved demand."""
+        tables, shape = self.tables, (len(self.opening), k)
+        return (
+            tables.values.new_zeros(*shape, self.length),
+            tables.demands.new_zeros(shape),
+            tables.ahead.sum(1, keepdim=True).expand(*shape, -1),
+            tables.capacity.expand(shape),
+            tables.demands.sum(1, keepdim=True).expand(shape),
+        )
+
+    def forced(self, state: State, step: int) -> Tensor | None:
+        is_given = step == 0 and not self.opening.is_floating_point()
+        return self.opening.expand_as(state[1]) if is_given else None
+
+    def logits(self, state: State, step: int) -> Tensor:
+        mask, last, *rest = state
+        return self._later(last, mask, *rest) if step else self._first(mask.shape[1])
+
+    def advance(self, state: State, token: Tensor, step: int) -> State:
+        mask, _, outlook, free, unserved = state
+        tables, customer = self.tables, token % self.length
+        demand = tables.demands.gather(1, customer)
+        row = tables.ahead.flatten(0, 1).index_select(0, (customer + self._offsets).flatten())
+        return (
+            mask.scatter(-1, customer[..., None], -math.inf),
+            customer,
+            outlook - row.view(outlook.shape),
+            free.where(token < self.length, tables.capacity) - demand,
+            unserved - demand,
+        )
+
+    def step_log_probs(self, sequences: Tensor) -> Tensor:
+        """A sequence that does not serve each customer once gets `-inf` throughout."""
+        self._check_sequences(sequences)
+        batch, k, n = sequences.shape
+        steps = self._first(k).log_softmax(-1)[:, :, None]
+        if n > 1:
+            every = torch.arange(k * (n - 1), device=self.device).expand(batch, -1)
+            later = self._score(sequences, every // (n - 1), every % (n - 1) + 1)
+            steps = torch.cat([steps, later.view(batch, k, n - 1, 2 * n)], 2)
+        is_wrong = (sequences % n).sort(-1).values != torch.arange(n, device=self.device)
+        return steps.masked_fill(is_wrong.any(-1)[..., None, None], -math.inf)
+
+    def surrogate_loss(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
+        """Of its own latest samples, an unbiased estimate from `scored_share` of the steps."""
+        batch, k, n = sequences.shape
+        count = math.ceil(self.scored_share * k * (n - 1))
+        if count >= k * (n - 1) or not (self._drawn and self._drawn[0] is sequences):
+            return super().surrogate_loss(sequences, coefficients)
+        coefficients = coefficients.detach()
+        sequence, before, weight = pick_steps(coefficients, self._drawn[1][..., 1:], count)
+        chosen = sequences.flatten(1).gather(1, sequence * n + before + 1)
+        later = self._score(sequences, sequence, before + 1).gather(-1, chosen[..., None])
+        first = self._first(k).log_softmax(-1).gather(-1, sequences[..., :1])
+        return ((weight * later[..., 0]).sum() + (coefficients * first[..., 0]).sum()) / batch
+
+    def _remember(self, sequences: Tensor, probs: Tensor) -> None:
+        self._drawn[:] = sequences, probs  # in place, for the copies of `starting_at`
+
+    def _first(self, k: int) -> Tensor:
+        n = self.length
+        if self.opening.is_floating_point():
+            return pad(self.opening, (0, n), value=-math.inf)[:, None].expand(-1, k, -1)
+        never = self.tables.values.new_full((len(self.opening), k, 2 * n), -math.inf)
+        return never.scatter(-1, self.opening.expand(-1, k)[..., None], 0)
+
+    def _later(self, *state: Tensor) -> Tensor:
+        """Mixed precision stays out, so that sampling and scoring see the same distribution."""
+        with torch.autocast(self.device.type, enabled=False):
+            return self.tables.logits(*state)
+
+    def _score(self, sequences: Tensor, sequence: Tensor, step: Tensor) -> Tensor:
+        """The log-probabilities at each `step[batch, count]`, from 1, of each `sequence`."""
+        tables, n = self.tables, self.length
+        customers = sequences % n
+        demands = tables.demands.gather(1, customers.flatten(1)).view_as(customers)
+        served = demands.cumsum(-1)
+        by_earlier_routes = ((served - demands) * (sequences >= n)).cummax(-1).values
+        free = tables.capacity[..., None] - served + by_earlier_routes
+        last, free, unserved = (
+            along.flatten(1).gather(1, sequence * n + step - 1)
+            for along in (customers, free, served[..., -1:] - served)
+        )
+        place = of_cities(customers.argsort(-1).to(tables.ahead.dtype), sequence)
+        is_unserved = (place - (step[..., None] - 1)).clamp_(0, 1)
+        with torch.autocast(self.device.type, enabled=False):
+            outlook = is_unserved @ tables.ahead
+        mask = torch.zeros_like(is_unserved).masked_fill_(is_unserved == 0, -math.inf)
+        return self._later(last, mask, outlook, free, unserved).log_softmax(-1)

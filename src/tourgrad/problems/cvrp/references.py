@@ -1,0 +1,115 @@
+"""Best known lengths, by PyVRP: shipped for the standard sets, computed and cached for others."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tourgrad.batches import select
+from tourgrad.output import track
+from tourgrad.problems.cvrp.instances import CVRPBatch, Routes, standard_set
+from tourgrad.problems.cvrp.routes import route_length, to_sequence
+from tourgrad.problems.tsp.instances import Split
+from tourgrad.problems.tsp.metrics import distance_matrix
+from tourgrad.problems.tsp.optima import save_optima
+
+ITERATIONS_PER_CUSTOMER = 40
+SHIPPED = Path(__file__).with_name("standard_solutions")
+
+_LONGEST_EDGE = 100_000  # PyVRP takes whole numbers, and its penalties suit these magnitudes
+_CAPACITY = 1_000
+
+
+def shipped_solutions(split: Split, customers: int) -> Tensor:
+    """`[count, n]` sequences for the first instances of a standard set; none for other sizes."""
+    path = SHIPPED / f"{split}{customers}.npy"
+    return torch.from_numpy(np.load(path) if path.exists() else np.empty((0, customers))).long()
+
+
+def shipped_lengths(split: Split, customers: int) -> Tensor:
+    sequences = shipped_solutions(split, customers)
+    if not len(sequences):
+        return torch.empty(0, dtype=torch.float64)
+    return route_length(standard_set(split, customers, len(sequences)), sequences[:, None])[:, 0]
+
+
+def ship_solutions(split: Split, customers: int, count: int = 200) -> None:
+    """Write the file that `shipped_solutions` reads."""
+    sequences = solver_solutions(standard_set(split, customers, count))
+    _save(SHIPPED / f"{split}{customers}.npy", sequences.to(torch.int16))
+
+
+def solver_solutions(batch: CVRPBatch) -> Tensor:
+    """PyVRP's `[batch, n]` sequences, after a fixed number of iterations from a fixed seed."""
+    return torch.tensor([to_sequence(_solve(one)) for one in _each(batch, "Solving with PyVRP")])
+
+
+def cached_lengths(batch: CVRPBatch) -> Tensor | None:
+    """The batch's best known lengths, if `cache_lengths` has computed them all."""
+    paths = [_cache_file(one) for one in _each(batch)]
+    if not all(os.access(path, os.R_OK) for path in paths):
+        return None
+    return torch.from_numpy(np.concatenate([np.load(path) for path in paths]))
+
+
+def cache_lengths(batch: CVRPBatch) -> Tensor:
+    """Compute the lengths that the cache lacks. An interrupted call keeps its work."""
+    lengths = []
+    for one in _each(batch, "Solving with PyVRP"):
+        if (length := cached_lengths(one)) is None:
+            length = route_length(one, torch.tensor([[to_sequence(_solve(one))]]))[0]
+            _save(_cache_file(one), length)
+        lengths.append(length)
+    return torch.cat(lengths)
+
+
+def _save(path: Path, tensor: Tensor) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_optima(path, tensor)
+
+
+def _each(batch: CVRPBatch, task: str | None = None) -> Iterable[CVRPBatch]:
+    ones = [select(batch, slice(row, row + 1)) for row in range(len(batch.coords))]
+    return track(ones, task) if task else ones
+
+
+def _solve(one: CVRPBatch) -> Routes:
+    import pyvrp
+    from pyvrp.search import NeighbourhoodParams
+    from pyvrp.stop import MaxIterations
+
+    n, distances = one.num_customers, distance_matrix(one.coords[0].double(), one.metric)
+    distances = distances.fill_diagonal_(0) * (_LONGEST_EDGE / (distances.max().item() or 1))
+    matrix: Any = distances.round().long().numpy()
+    scale = max(_CAPACITY // int(one.capacity), 1)
+    demands = (scale * one.demands[0]).tolist()
+    data = pyvrp.ProblemData(
+        [pyvrp.Location(x, y) for x, y in one.coords[0].tolist()],
+        [pyvrp.Client(place, delivery=[demand]) for place, demand in enumerate(demands, 1)],
+        [pyvrp.Depot(0)],
+        [pyvrp.VehicleType(n, capacity=[scale * int(one.capacity)])],
+        [matrix],
+        [np.zeros_like(matrix)],
+    )
+    # A feasible start makes sure that the best solution found is feasible too.
+    start = pyvrp.Solution(data, [[client] for client in range(n)])
+    stop = MaxIterations(ITERATIONS_PER_CUSTOMER * n)
+    quick = pyvrp.SolveParams(  # the defaults suit runs that are a hundred times as long
+        ils=pyvrp.IteratedLocalSearchParams(history_length=50),
+        neighbourhood=NeighbourhoodParams(num_neighbours=15),
+        penalty=pyvrp.PenaltyParams(20, penalty_decrease=0.7, max_penalty=20_000),
+    )
+    best = pyvrp.solve(data, stop, 0, False, params=quick, initial_solution=start).best
+    return [[visit.idx + 1 for visit in route if visit.is_client()] for route in best.routes()]
+
+
+def _cache_file(one: CVRPBatch) -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tourgrad"
+    parts = (one.coords.double(), one.demands, one.capacity)
+    digest = hashlib.sha256(b"".join(part.numpy().tobytes() for part in parts)).hexdigest()
+    return folder / "cvrp" / f"{one.metric}-{one.num_customers}-{digest[:32]}.npy"

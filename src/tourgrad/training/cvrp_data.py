@@ -1,0 +1,104 @@
+"""The CVRP's instances for a Trainer: random ones, the standard sets, or a user's files."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from tourgrad.batches import select
+from tourgrad.policies.decoder import slices
+from tourgrad.problems.cvrp.generation import Layout, random_instances
+from tourgrad.problems.cvrp.instances import (
+    MAX_CUSTOMERS,
+    MAX_STANDARD_DEMAND,
+    CVRPBatch,
+    standard_capacity,
+    standard_set,
+)
+from tourgrad.problems.cvrp.references import cache_lengths, cached_lengths, shipped_lengths
+from tourgrad.problems.tsp.instances import Split
+from tourgrad.training.data import Sizes, StreamDataModule
+
+_log = logging.getLogger(__name__)
+
+_DEFAULT_SET_SIZE = 200
+
+
+class CVRPDataModule(StreamDataModule):
+    """Random instances to train on, and the standard sets to evaluate on.
+
+    Args:
+        num_customers: Customers in a random instance, or a range `[smallest, largest]`, from which
+            each step draws one size, log-uniformly.
+        grow_from: A curriculum: instances start with this many customers, and reach
+            `num_customers` two thirds into the run.
+        capacity: Of a vehicle. If unset, the standard one: 30, 40 and 50 for 20, 50 and 100
+            customers, whose demands are 1 to 9.
+        layout: `mixed` varies the places, the depot, the demands and the capacity of half of the
+            training instances.
+        batch_size: Instances in a step, on each rank.
+        steps_per_epoch: Batches between validations.
+        val_size: Validation instances, of each end of a range of sizes. If unset, 200.
+        test_size: Test instances, which `Trainer.predict` also decodes. If unset, 200.
+        compute_references: Solve by PyVRP, and cache, the instances that have no best known
+            length, so as to report a gap.
+    """
+
+    def __init__(
+        self,
+        num_customers: int | tuple[int, int] = 20,
+        grow_from: int | None = None,
+        capacity: int | None = None,
+        layout: Layout = "uniform",
+        batch_size: int = 64,
+        steps_per_epoch: int = 250,
+        val_size: int | None = None,
+        test_size: int | None = None,
+        compute_references: bool = False,
+    ) -> None:
+        super().__init__(batch_size, steps_per_epoch, val_size, test_size)
+        self._sizes = Sizes("num_customers", num_customers, grow_from, 3, MAX_CUSTOMERS)
+        if capacity is not None and capacity < MAX_STANDARD_DEMAND:
+            raise ValueError(f"capacity {capacity} is below the largest random demand, 9")
+        self.capacity, self.layout, self.compute_references = capacity, layout, compute_references
+
+    @property
+    def largest_size(self) -> int:
+        return self._sizes.ends[-1]
+
+    def draw(self, key: int, number: int, first: int, count: int) -> CVRPBatch:
+        size = self._sizes.at(np.random.default_rng([key, number]).random(), self.progress.fraction)
+        return random_instances(key, first, count, size, self.layout, self.capacity)
+
+    def prepare_data(self) -> None:
+        """One process of each node computes the references, which the others then find cached."""
+        if self.compute_references and self.trainer and not self.trainer.predicting:
+            self._sets("test" if self.trainer.testing else "val")
+
+    def evaluation_set(self, split: Split) -> list[CVRPBatch]:
+        batches = self._sets(split)
+        if self.trainer and any(batch.best_known is None for batch in batches):
+            _log.info(f"The {split} set has no gap until --data.compute_references=true solves it.")
+        elif self.trainer:
+            _log.info(f"The {split} set's gap is to best known lengths, which may not be optimal.")
+        most = self.evaluation_batch
+        return [select(part, rows) for part in batches for rows in slices(len(part.coords), most)]
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self.test_dataloader()
+
+    def _sets(self, split: Split) -> list[CVRPBatch]:
+        return [self._with_references(self._standard(split, size)) for size in self._sizes.ends]
+
+    def _standard(self, split: Split, size: int) -> CVRPBatch:
+        count, lengths = self.sizes[split] or _DEFAULT_SET_SIZE, shipped_lengths(split, size)
+        is_shipped = count <= len(lengths) and self.capacity in (None, standard_capacity(size))
+        batch = standard_set(split, size, count, self.capacity)
+        return batch._replace(best_known=lengths[:count] if is_shipped else None)
+
+    def _with_references(self, batch: CVRPBatch) -> CVRPBatch:
+        if batch.best_known is not None:
+            return batch
+        lengths = cache_lengths if self.compute_references else cached_lengths
+        return batch._replace(best_known=lengths(batch))
