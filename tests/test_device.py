@@ -9,10 +9,12 @@ import pytest
 import second_device
 import torch
 import yaml
-from devices import GPU, NEEDS_GPU, SIMULATED, Device, trainer_options
+from devices import GPU, NEEDS_GPU, SIMULATED, Device, _command, trainer_options
 from helpers import ESTIMATORS, KNAPSACK, RECURRENT, ROOT, TINY_RUN, events, load, trainer
 
 import tourgrad as tg
+from tourgrad.analysis import gradients
+from tourgrad.cli.estimator_names import BUILT_IN
 from tourgrad.policies.saving import PRETRAINED
 
 CITIES = ROOT / "examples/capitals.csv"
@@ -138,12 +140,23 @@ def test_solve_is_as_good_as_on_the_cpu(device, tourgrad, decode):
     assert there["length"] == pytest.approx(here["length"], rel=0.02)
 
 
-def test_gradients_measures_what_it_does_on_the_cpu(device, tourgrad):
-    arguments = ["gradients", "--json", "--k=2", "--num_cities=5", "--batch_size=2", "--repeats=10"]
-    there = json.loads(device.tourgrad(*arguments))
-    here, _ = json.JSONDecoder().raw_decode(tourgrad(*arguments, "--device=cpu"))
-    assert [row["estimator"] for row in there] == [row["estimator"] for row in here]
-    assert all(0 < row["variance"] < math.inf for row in there)
+def measured_briefly(name):
+    """More draws, or rounds of timing or of warming up, would only repeat the same operators."""
+    gradients._TIMED_ROUNDS, gradients._BLOCKS, measure = 1, 3, gradients.measure
+    gradients.measure = lambda arms, policy, batch, others, *_: measure(
+        arms, policy, batch, others, 3
+    )
+    tg.ExponentialBaseline.warm_up_batches = tg.Critic.warm_up_batches = 2
+    arguments = ["--json", "--k=2", "--num_cities=4", "--batch_size=2"]
+    policy = "--config={model.policy.width: 8, model.policy.layers: 1}"
+    return json.loads(_command("gradients", *arguments, policy, f"--device={name}"))
+
+
+def test_gradients_measures_each_estimator(device):
+    rows = device.call(measured_briefly, device.name)
+    assert [row["estimator"] for row in rows] == BUILT_IN
+    assert {name.partition(":")[0] for name in BUILT_IN} == set(ESTIMATORS)
+    assert all(0 < row["variance"] < math.inf and math.isfinite(row["bias"]) for row in rows)
 
 
 def test_mixed_precision_reaches_the_products(simulated):

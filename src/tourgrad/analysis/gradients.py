@@ -32,6 +32,7 @@ class Measurement:
 
     estimator: str
     k: int
+    objective: str  # what the estimator says that it minimises: the bias is against its gradient
     variance: float  # summed over the policy's weights
     seconds: float
     variance_times_seconds: float
@@ -108,15 +109,16 @@ def measure(
             refusals.append(f"{name} is left out: {error}")
             continue
         exact = exact_gradient(estimator, own, objective, most).cpu().double() if most else None
-        found.append((name, estimator.k, variance, () if exact is None else _bias(means, exact)))
+        found.append((name, estimator, variance, () if exact is None else _bias(means, exact)))
         samplers.append(sampler)
     if not samplers:
         raise ValueError(next(iter(refusals), "none of these estimators takes such a k"))
     for refusal in dict.fromkeys(refusals):
         _log.info(refusal)
+    times = _median_seconds(samplers)
     return [
-        Measurement(name, k, variance, seconds, variance * seconds, *bias)
-        for (name, k, variance, bias), seconds in zip(found, _median_seconds(samplers), strict=True)
+        Measurement(name, arm.k, arm.minimises, variance, seconds, variance * seconds, *bias)
+        for (name, arm, variance, bias), seconds in zip(found, times, strict=True)
     ]
 
 

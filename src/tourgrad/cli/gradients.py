@@ -3,27 +3,9 @@
 import dataclasses
 import itertools
 import json
-import pkgutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
-
-_ESTIMATORS = [
-    "Reinforce",
-    "BatchBaseline",
-    "ExponentialBaseline",
-    "Critic",
-    "GreedyRollout",
-    "SampleMean",
-    "LeaveOneOut",
-    "WithoutReplacement:plain",
-    "WithoutReplacement:baseline",
-    "WithoutReplacement:normalized",
-    "UnorderedSet",
-    "MultiStart",
-    "StraightThrough",
-    "GumbelSoftmax",
-]
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -36,10 +18,10 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     )
     add(
         "--estimators",
+        "--estimator",
         nargs="+",
-        default=_ESTIMATORS,
-        metavar="NAME[:VARIANT]",
-        help="default: all",
+        metavar="NAME[:ARGUMENT=VALUE,...]",
+        help="such as BestOf:m=4; --estimator.m=4 reaches each that is named; default: all",
     )
     add("--k", nargs="+", type=int, default=[2, 4, 8], help="default: 2 4 8")
     add("--num_cities", type=int, help="default: 20, or the config's; up to 7 also gives the bias")
@@ -55,7 +37,11 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--seed", type=int, default=0)
     add("--json", action="store_true", help="print JSON, not a table")
     add("--plot", type=Path, help="draw the figures to a .png, .svg or .pdf file")
-    options = parser.parse_args(arguments)
+    options, shared = parser.parse_known_args(arguments)
+    if shared and not shared[0].startswith("--estimator."):
+        parser.error(f"unrecognized arguments: {' '.join(shared)}")
+    if shared and not options.estimators:
+        raise ValueError(f"{shared[0]} is an argument of --estimators: name them")
     if (
         (options.num_cities is not None and options.num_cities < 4)
         or options.batch_size < 2
@@ -68,7 +54,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
 
     output.check_outputs([options.plot], [options.checkpoint])
     output.check_suffix(options.plot, output.FIGURE_SUFFIXES)
-    measurements = _measure(options)
+    measurements = _measure(options, shared)
     if options.plot:
         from tourgrad.analysis.figures import draw_gradients
 
@@ -77,22 +63,24 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
         print(json.dumps(list(map(dataclasses.asdict, measurements)), indent=1))
         return
     header = ["estimator", "k", "variance", "ms", "variance x s"]
-    header += ["bias", "squared bias"] * (measurements[0].bias is not None)
+    header += ["bias", "squared bias", "against"] * (measurements[0].bias is not None)
     output.print_table(header, [_cells(measurement) for measurement in measurements])
 
 
-def _measure(options: Namespace) -> list[Any]:
+def _measure(options: Namespace, shared: list[str]) -> list[Any]:
     import torch
     from pytorch_lightning.utilities import move_data_to_device
 
     from tourgrad.analysis.gradients import measure
+    from tourgrad.cli.estimator_names import BUILT_IN, build
     from tourgrad.cli.lightning import TrainingCLI
     from tourgrad.cli.processes import quieten
     from tourgrad.estimators import Objective
     from tourgrad.networks import to_device, weight_of
 
     quieten()
-    arms = [(name, arm) for name in options.estimators for arm in _build(name, options.k)]
+    names = options.estimators or BUILT_IN
+    arms = [(name, arm) for name in names for arm in build(name, options.k, shared)]
     cli = TrainingCLI("gradients", _fit_arguments(options))
     problem, data = cli.model.problem, cli.datamodule
     policy = to_device(cli.model.policy, options.device)
@@ -126,30 +114,11 @@ def _fit_arguments(options: Namespace) -> list[str]:
     return [f"--{key}={value}" for key, value in settings.items() if value is not None]
 
 
-def _build(name: str, ks: list[int]) -> list[Any]:
-    """The named estimator for each k that it can take."""
-    from tourgrad import estimators
-
-    path, _, variant = name.partition(":")
-    try:
-        kind = pkgutil.resolve_name(path if "." in path else f"tourgrad.estimators.{path}")
-    except (ImportError, AttributeError, ValueError) as error:
-        cause = error if "." in path else f"choose from {', '.join(_ESTIMATORS)}"
-        raise ValueError(f"{name!r} is not an estimator: {cause}") from error
-    if not (isinstance(kind, type) and issubclass(kind, estimators.Estimator)):
-        raise ValueError(f"{name!r} is not a subclass of tourgrad.Estimator")
-    settings: dict[str, Any] = {"variant": variant} if variant else {}
-    try:
-        probe = kind(k=max(kind.min_k, 2), **settings)
-    except TypeError as error:
-        raise ValueError(f"cannot build {name!r}: {error}") from error
-    return [kind(k=k, **settings) for k in sorted(set(ks)) if probe.min_k <= k <= probe.max_k]
-
-
 def _cells(m: Any) -> list[str]:
     cells = [m.estimator, str(m.k), f"{m.variance:.3g}", f"{1000 * m.seconds:.1f}"]
     cells.append(f"{m.variance_times_seconds:.3g}")
     if m.bias is not None:
         cells.append(f"{m.bias:+.3f} ± {m.bias_error:.3f}")
         cells.append(f"{m.squared_bias:+.3f} ± {m.squared_bias_error:.3f}")
+        cells.append(m.objective)
     return cells

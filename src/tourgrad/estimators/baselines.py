@@ -38,6 +38,8 @@ class ExponentialBaseline(Estimator):
         decay: The share of the average that each batch keeps.
     """
 
+    warm_up_batches = 10
+
     def __init__(self, k: int = 1, decay: float = 0.8) -> None:
         super().__init__(k)
         if not 0 <= decay < 1:
@@ -63,11 +65,11 @@ class ExponentialBaseline(Estimator):
         return earlier
 
     def warm_up(self, policy: nn.Module, others: Iterator[Objective]) -> None:
-        for draw in self._draws(policy, others, 10):
+        for draw in self._draws(policy, others):
             self.moving_average(draw)
 
-    def _draws(self, policy: nn.Module, others: Iterator[Objective], count: int) -> Iterator[Draw]:
-        for objective in itertools.islice(others, count):
+    def _draws(self, policy: nn.Module, others: Iterator[Objective]) -> Iterator[Draw]:
+        for objective in itertools.islice(others, self.warm_up_batches):
             with torch.no_grad():
                 draw = self.draw(self.task.apply(policy, objective.batch), objective)
             yield draw
@@ -94,6 +96,8 @@ class Critic(ExponentialBaseline):
         network: From a batch to a number for each instance. If unset, the problem's critic.
     """
 
+    warm_up_batches = 200
+
     def __init__(self, k: int = 1, decay: float = 0.8, network: nn.Module | None = None) -> None:
         super().__init__(k, decay)
         self._own_network = network
@@ -118,7 +122,7 @@ class Critic(ExponentialBaseline):
 
     def warm_up(self, policy: nn.Module, others: Iterator[Objective]) -> None:
         optimizer = torch.optim.Adam(self.network.to(weight_of(policy).device).parameters(), 1e-3)
-        for draw in self._draws(policy, others, 200):
+        for draw in self._draws(policy, others):
             self.coefficients(draw)
             optimizer.zero_grad()
             self._squared_error.backward()
