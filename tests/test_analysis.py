@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import ROOT, TINY_RUN, objective, small
+from helpers import ROOT, TINY_RUN, curve, objective, small
 from scipy import stats
 
 import tourgrad as tg
 from tourgrad.analysis.figures import draw_curves
 from tourgrad.analysis.gradients import measure
-from tourgrad.analysis.logs import GAP, Run
+from tourgrad.analysis.logs import COST, GAP, Run
 from tourgrad.analysis.plan import Plan
 from tourgrad.analysis.runner import own_share
-from tourgrad.analysis.study import DEFAULT_STUDY, Study
+from tourgrad.analysis.study import DEFAULT_STUDY, Study, run_path
 from tourgrad.analysis.summary import Summary
 from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.problems.tsp.costs import Cost
@@ -69,7 +69,64 @@ def reported():
     return {row["arm"]: (row["k"], row["seeds"]) for row in rows}
 
 
-def test_a_report_is_of_the_study_as_it_now_stands_with_its_names_as_typed(tourgrad):
+@pytest.fixture
+def _fits_in_this_process(monkeypatch, tourgrad):
+    """Starting a process takes far longer than one of these fits."""
+
+    def run_jobs(jobs, *_):
+        for job in jobs:
+            tourgrad("fit", *job.arguments, f"--run_dir={job.directory}")
+        return []
+
+    monkeypatch.setattr("tourgrad.analysis.runner.run_jobs", run_jobs)
+
+
+@pytest.mark.usefixtures("_fits_in_this_process")
+def test_a_grid_is_trained_and_reported_in_each_format_with_its_names_as_text(tourgrad):
+    name = r"[a]_1--b & 5% $\x^2$"
+    write_study(f"{{'{name}': {{estimator.k: 2, grid: {{model.learning_rate: [0.010, 1e-3]}}}}}}")
+    tourgrad("compare", "--config=study.yaml", "--out=out")
+    points = Path("out/curves.csv").read_text().splitlines()
+    assert points[0] == "arm,seed,steps,instances,tours,seconds,cost"
+    rows = list(csv.reader(points[1:], quoting=csv.QUOTE_NONNUMERIC))
+    for typed in ("0.010", "1e-3"):
+        arm = f"{name} learning_rate={typed}"
+        run = Path("out", run_path(arm, 4))
+        config = yaml.safe_load((run / "config.yaml").read_text())
+        assert config["model"]["learning_rate"] == float(typed)
+        expected = [[4, step, 4 * step, 8 * step, cost] for step, cost in curve(run, "val/cost")]
+        assert [[*row[1:5], row[6]] for row in rows if row[0] == arm] == expected
+    escaped = r"{}[a]\_1-{}-b \& 5\% \$\textbackslash{}x\textasciicircum{}2\$ learning\_rate=1e-3"
+    assert f"\n{escaped} & 1 & " in Path("out/summary.tex").read_text()
+    pdf = Path("out/curves.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
+
+
+def test_a_studys_grid_crosses_each_arm_and_an_arms_own_grid_comes_first():
+    text = "budget: {tours: 8}\ngrid: {estimator.k: [2, 4], data.num_cities: [[5, 9]]}\n"
+    Path("bare.yaml").write_text(text)
+    assert list(Study.read(Path("bare.yaml")).arms) == [f"k={k} num_cities=[5, 9]" for k in (2, 4)]
+    Path("study.yaml").write_text(text + "arms: {a: {}, b: {grid: {estimator.k: [8]}}}")
+    study = Study.read(Path("study.yaml"))
+    assert [arm[:5] for arm in study.arms] == ["a k=2", "a k=4", "b k=8"]
+    assert study.arguments("b k=8 num_cities=[5, 9]")[-2:] == [
+        "--estimator.k=8",
+        "--data.num_cities=[5, 9]",
+    ]
+
+
+def test_axes_have_plain_numbers():
+    curves = {axis: np.array([1e6, 4e6]) for axis in ("steps", "instances", "tours")}
+    curves |= {"seconds": np.array([0.25, 1.0]), COST: np.array([1e7 + 1, 1e7])}
+    grid = draw_curves(Summary([Run("a", 0, "PPO", 4, True, curves)])).axes
+    assert "0.5" in [label.get_text() for label in grid[-1].get_xticklabels()]
+    assert "2,000,000" in [label.get_text() for label in grid[0].get_xticklabels()]
+    assert "10,000,001" in [label.get_text() for label in grid[0].get_yticklabels()]
+
+
+@pytest.mark.usefixtures("_fits_in_this_process")
+def test_a_report_is_of_the_study_as_it_now_stands_with_its_names_as_typed(tourgrad, monkeypatch):
+    monkeypatch.setattr("tourgrad.analysis.report.save_figure", lambda *_: None)  # slow
     compare = ["compare", "--config=study.yaml", "--out=out"]
     arms = "0.10: {estimator: UnorderedSet}, '_a/b: $x$': {}"
     write_study(f"{{{arms}, no: {{}}}}", [4, 5], **{"estimator.k": 3})
@@ -162,6 +219,13 @@ def test_the_shipped_studies_build(path):
         ("budget: {tours: 8}\narms: {a: {}, a: {}}", "repeated"),
         ("budget: {tours: 8}\narms: {a/b: {}, a_b: {}}", "share a folder"),
         ("budget: {tours: 8}\narms: {a: {data.batch_size: 2}}", "budget decides"),
+        ("budget: {tours: 8}\ngrid: {estimator.k: 4}", "list of values"),
+        ("budget: {tours: 8}\ngrid: {estimator.k: [4, 4]}", "share a folder"),
+        (
+            "budget: {tours: 8}\ngrid: {estimator.k: [4]}\narms: {a: {estimator.k: 2}}",
+            "grid decides",
+        ),
+        ("budget: {tours: 8}\narms: {a: {estimator.k: [2, 4]}}", "under grid"),
         ("budget: {tours: 8}\narms: {a: {}}\nseed: 1", "unknown key 'seed'"),
         ("budget: {tours: 8}\narms: {a: {}}\nbase: missing.yaml", "missing.yaml"),
     ],
@@ -180,6 +244,10 @@ def test_a_bad_study_is_refused(tourgrad, text, cause):
         ("gradients --estimators=LeaveOneIn", "choose from Reinforce"),
         ("gradients --estimators=pathlib.Path", "not a subclass"),
         ("gradients --estimators=LeaveOneOut:plain", "variant"),
+        ("gradients --estimators=BestOf:m=9", "k >= 9"),
+        ("gradients --estimators=BestOf:m=two", "two"),
+        ("gradients --estimators BestOf GRPO --estimator.m=2", "GRPO.*estimator.m"),
+        ("gradients --estimator.m=2", "name them"),
     ],
 )
 def test_a_bad_option_is_refused_and_nothing_is_written(tourgrad, arguments, cause):
@@ -197,6 +265,29 @@ def test_gradients_finds_the_known_biases(tourgrad):
         assert abs(found["bias"] - bias) < 4 * found["bias_error"] < 0.15
         assert abs(found["squared_bias"] - bias**2) < 4 * found["squared_bias_error"] + 0.002
     assert Path("plot.png").exists()
+
+
+class BestPair(tg.Estimator):
+    best_of = 2
+
+    def __init__(self, k: int = 2, factor: float = 1.0):
+        super().__init__(k)
+        self.factor = factor
+
+    def coefficients(self, draw):
+        return self.factor * tg.functional.best_of(draw.cost, 2)
+
+
+def test_gradients_holds_an_estimator_with_its_own_arguments_to_what_it_declares(tourgrad):
+    names = ["BestOf:m=3,k=500", "test_analysis.BestPair:factor=5e-1"]
+    arguments = ["--k=400", "--repeats=20", "--num_cities=5", "--batch_size=2", "--json"]
+    rows = json.loads(tourgrad("gradients", "--estimators", *names, *arguments))
+    assert [(row["k"], row["objective"]) for row in rows] == [
+        (500, "best of 3"),
+        (400, "best of 2"),
+    ]
+    for found, bias in zip(rows, [0, -0.5], strict=True):
+        assert abs(found["bias"] - bias) < 4 * found["bias_error"] < 0.4
 
 
 def test_the_measured_variance_is_the_enumerated_one():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,13 +10,18 @@ from matplotlib import colormaps, ticker
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter1d
 
-from tourgrad.analysis.logs import AXES, GAP
+from tourgrad.analysis.logs import GAP
 from tourgrad.analysis.summary import Summary
 
 if TYPE_CHECKING:
     from tourgrad.analysis.gradients import Measurement
 
-_LABELS = {"steps": "steps", "instances": "instances seen", "seconds": "wall time, s"}
+_LABELS = {
+    "steps": "steps",
+    "instances": "instances seen",
+    "tours": "tours evaluated",
+    "seconds": "wall time, s",
+}
 
 
 def _colour(index: int) -> Any:
@@ -28,12 +34,12 @@ def draw_curves(summary: Summary) -> Figure:
     The means of the other rows are dotted, for reference.
     """
     ks = sorted({runs[0].k for runs in summary.arms.values()}, key=lambda k: k or math.inf)
-    figure = Figure(figsize=(12, 0.6 + 2.8 * len(ks)), layout="constrained")
-    grid = figure.subplots(len(ks), len(AXES), sharex="col", sharey=True, squeeze=False)
+    figure = Figure(figsize=(14, 0.6 + 2.8 * len(ks)), layout="constrained")
+    grid = figure.subplots(len(ks), len(summary.axes), sharex="col", sharey=True, squeeze=False)
     lines = {}
     for index, (arm, runs) in enumerate(sorted(summary.arms.items())):
         colour = _colour(index)
-        for column, axis in zip(grid.T, AXES, strict=True):
+        for column, axis in zip(grid.T, summary.axes, strict=True):
             curves = [(run.curves[axis], run.curves[summary.measure]) for run in runs]
             mean, own = _smoothed_mean(curves), column[ks.index(runs[0].k)]
             for curve in curves:
@@ -45,29 +51,46 @@ def draw_curves(summary: Summary) -> Figure:
         name = "validation gap, %" if summary.measure == GAP else "validation cost"
         row[0].set_ylabel(f"k = {k or 'all cities'}\n{name}")
         names = [arm for arm in lines if summary.arms[arm][0].k == k]
-        # Given to the legend itself, a name would be hidden for a leading _, or read as a formula.
-        legend = row[0].legend([lines[arm] for arm in names], ["name"] * len(names), fontsize=8)
-        for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set(text=name, parse_math=False)
+        _legend(row[0], {arm: lines[arm] for arm in names})
         for axes in row:
             axes.grid(alpha=0.2, which="both")
-    if summary.measure == GAP:
+    every = [run for runs in summary.arms.values() for run in runs]
+    if summary.measure == GAP and all(run.curves[GAP].min() > 0 for run in every):
         plain_log_axis(grid[0, 0])
-    for axes, axis in zip(grid[-1], AXES, strict=True):
-        ends = [run.curves[axis][-1] for runs in summary.arms.values() for run in runs]
+    grid[0, 0].yaxis.set_major_formatter(plain_number)
+    for axes, axis in zip(grid[-1], summary.axes, strict=True):
+        ends = [run.curves[axis][-1] for run in every]
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         if max(ends) > 3 * min(ends):  # a linear axis would crush the short runs
             axes.set_xscale("log")
-            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
-        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+            low, high = axes.get_xlim()
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)[: 1 + (high < 300 * low)]))
+        axes.xaxis.set_major_formatter(plain_number)
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())
         axes.set_xlabel(_LABELS[axis])
     return figure
 
 
+def _legend(owner: Any, lines: dict[str, Any], **where: Any) -> None:
+    """Given to the legend itself, a name would be hidden for a leading _, or read as a formula."""
+    legend = owner.legend(lines.values(), ["name"] * len(lines), fontsize=8, **where)
+    for text, name in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=name, parse_math=False)
+
+
+def plain_number(value: float, _position: object = None) -> str:
+    """With neither an exponent nor a prefix.
+
+    >>> [plain_number(value) for value in (0.5, 2e6, 3e-5)]
+    ['0.5', '2,000,000', '0.00003']
+    """
+    return f"{Decimal(f'{value:.10g}'):,f}"
+
+
 def plain_log_axis(axes: Any) -> None:
     axes.set_yscale("log")
     axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5)))
-    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_major_formatter(plain_number)
     axes.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
@@ -92,17 +115,19 @@ def draw_gradients(measurements: Sequence["Measurement"]) -> Figure:
         "variance_times_seconds": "variance x seconds (lower is better)",
     }
     figure = Figure(figsize=(13, 4.5), layout="constrained")
-    ks = sorted({m.k for m in measurements})
+    ks, lines = sorted({m.k for m in measurements}), {}
     for axes, (key, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         for index, name in enumerate(dict.fromkeys(m.estimator for m in measurements)):
             own = [m for m in measurements if m.estimator == name]
             values = [getattr(m, key) for m in own]
-            axes.loglog([m.k for m in own], values, "o-", color=_colour(index), label=name, ms=4)
+            (lines[name],) = axes.loglog([m.k for m in own], values, "o-", c=_colour(index), ms=4)
         axes.set(title=title, xlabel="k, tours of each instance")
-        if key == "seconds":
-            axes.set(yscale="linear", ylim=(0, 1.05 * max(m.seconds for m in measurements)))
+        if key == "seconds" or (limits := axes.get_ylim())[1] < 30 * limits[0]:
+            highest = max(getattr(m, key) for m in measurements)
+            axes.set(yscale="linear", ylim=(0, 1.05 * highest or 1))
+        axes.yaxis.set_major_formatter(plain_number)
         axes.set_xticks(ks, list(map(str, ks)))
         axes.set_xticks([], minor=True)
         axes.grid(alpha=0.2)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", fontsize=8)
+    _legend(figure, lines, loc="outside right center")
     return figure

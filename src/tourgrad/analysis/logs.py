@@ -11,7 +11,7 @@ from tourgrad.runs.directory import RunDirectory
 from tourgrad.runs.settings import Config
 
 GAP, COST = "val/gap_percent", "val/cost"
-AXES = ("steps", "instances", "seconds")
+AXES = ("steps", "instances", "tours", "seconds")
 
 
 @dataclass
@@ -37,7 +37,7 @@ def read_run(directory: Path, arm: str = "") -> Run | None:
     steps = sorted(scalars.get(COST, {}).keys() & scalars.get("progress/fraction", {}).keys())
     if not steps:
         return None
-    tags = {COST: COST, GAP: GAP, "instances": "progress/instances", "seconds": "progress/seconds"}
+    tags = {COST: COST, GAP: GAP} | {axis: f"progress/{axis}" for axis in AXES[1:]}
     curves = {
         name: np.array([scalars[tag][step] for step in steps])
         for name, tag in tags.items()

@@ -1,16 +1,16 @@
-"""A study's report: a terminal table, summary.csv, summary.md and curves.png."""
+"""A study's report: its table and its curves, each in several formats."""
 
 import contextlib
-import csv
-import io
-import re
 from pathlib import Path
 
+import matplotlib
+
 from tourgrad.analysis.figures import draw_curves
-from tourgrad.analysis.logs import AXES, GAP
+from tourgrad.analysis.logs import GAP
 from tourgrad.analysis.plan import Plan
 from tourgrad.analysis.summary import Summary
-from tourgrad.output import print_table, save_figure, spreadsheet_text, write_atomically
+from tourgrad.analysis.tables import as_csv, as_latex, as_markdown, markdown_text
+from tourgrad.output import print_table, save_figure, write_atomically
 from tourgrad.runs.lock import lock
 
 _CAPTION = "Light curves are seeds, dark ones their smoothed mean, dotted ones other rows' means."
@@ -29,13 +29,30 @@ def report(directory: Path, plan: Plan) -> list[str]:
         summary = Summary(runs, plan.target_gap)
         notes = _notes(summary) + [f"Left out: {note}." for note in outdated]
         plan.write(directory)
-        write_atomically(directory / "summary.csv", _csv(summary).encode())
-        write_atomically(directory / "summary.md", _markdown(summary, notes).encode())
-        save_figure(draw_curves(summary), directory / "curves.png")
+        _write(summary, notes, directory)
     print_table(*_table(summary))
     print("\n".join(notes))
-    print(f"The report is in {directory}: summary.md, summary.csv and curves.png")
+    print(f"The report is in {directory}: summary.{{md,csv,tex}} and curves.{{png,pdf,csv}}")
     return outdated
+
+
+def _write(summary: Summary, notes: list[str], directory: Path) -> None:
+    for name, text in {
+        "summary.csv": as_csv(summary.rows()),
+        "summary.md": _markdown(summary, notes),
+        "summary.tex": as_latex(*_table(summary), notes),
+        "curves.csv": as_csv(summary.points()),
+    }.items():
+        write_atomically(directory / name, text.encode())
+    figure = draw_curves(summary)
+    save_figure(figure, directory / "curves.png")
+    figure.set_layout_engine("none")  # it has been laid out
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+        save_figure(figure, directory / "curves.pdf")
+
+
+def _effort(amount: float | None) -> str:
+    return "-" if amount is None else f"{amount:,.0f}" if amount >= 10 else f"{amount:.2g}"
 
 
 def _plus_minus(mean: float | None, error: float | None) -> str:
@@ -44,10 +61,10 @@ def _plus_minus(mean: float | None, error: float | None) -> str:
 
 def _table(summary: Summary) -> tuple[list[str], list[list[str]]]:
     name = "gap %" if summary.measure == GAP else "cost"
-    header = ["arm", "seeds", f"final {name}", "minus best", *AXES]
+    header = ["arm", "seeds", f"final {name}", "minus best", *summary.axes]
     cells = []
     for row in summary.rows():
-        efforts = (row[f"{axis}_to_target"] for axis in AXES)
+        efforts = (row[f"{axis}_to_target"] for axis in summary.axes)
         final = row[f"final_{summary.measure.removeprefix('val/')}"]
         cells.append(
             [
@@ -55,7 +72,7 @@ def _table(summary: Summary) -> tuple[list[str], list[list[str]]]:
                 str(row["seeds"]),
                 _plus_minus(final, row["ci95"]),
                 _plus_minus(row["difference_to_best"], row["difference_ci95"]),
-                *("-" if effort is None else f"{effort:,.0f}" for effort in efforts),
+                *map(_effort, efforts),
             ]
         )
     return header, cells
@@ -72,31 +89,16 @@ def _notes(summary: Summary) -> list[str]:
         "± is a 95% t-interval over seeds, and differences are paired by seed."
         if several
         else "With one seed there is no interval, so a difference may be chance.",
-        f"Steps, instances and seconds are to a validation {target}; - means a seed fell short.",
+        f"The last columns are the effort to a validation {target}; - means a seed fell short.",
     ]
     unfinished = ", ".join(f"{run.arm} (seed {run.seed})" for run in summary.unfinished)
     return notes + [f"Unfinished, and left out: {unfinished}."] * bool(unfinished)
 
 
-def _csv(summary: Summary) -> str:
-    rows, text = summary.rows(), io.StringIO()
-    csv.writer(text).writerows([rows[0], *(map(spreadsheet_text, row.values()) for row in rows)])
-    return text.getvalue()
-
-
 def _markdown(summary: Summary, notes: list[str]) -> str:
     pairs = [[a, b, _plus_minus(mean, error)] for a, b, mean, error in summary.pairs()]
-    parts = ["# Estimator comparison", _markdown_table(*_table(summary))]
-    parts += [_escape(" ".join(notes)), "![Learning curves](curves.png)", _CAPTION]
+    parts = ["# Estimator comparison", as_markdown(*_table(summary))]
+    parts += [markdown_text(" ".join(notes)), "![Learning curves](curves.png)", _CAPTION]
     if pairs:
-        parts += ["## Paired differences", _markdown_table(["arm", "minus", "difference"], pairs)]
+        parts += ["## Paired differences", as_markdown(["arm", "minus", "difference"], pairs)]
     return "\n\n".join(parts) + "\n"
-
-
-def _markdown_table(header: list[str], cells: list[list[str]]) -> str:
-    rows = [header, ["---"] * len(header), *cells]
-    return "\n".join("| " + " | ".join(map(_escape, row)) + " |" for row in rows)
-
-
-def _escape(text: str) -> str:
-    return re.sub(r"([\\`*_|<>\[\]$&~])", r"\\\1", " ".join(text.splitlines()))

@@ -1,5 +1,6 @@
 """A study's file: the arms to compare, and the `fit` arguments that each stands for."""
 
+import itertools
 import json
 import re
 from dataclasses import dataclass, field, fields
@@ -17,10 +18,14 @@ _RESERVED = ("run_dir", "ckpt_path", "seed_everything")
 
 @dataclass
 class Study:
-    """`base`, then `settings`, then an arm's own settings and last the budget make its config."""
+    """`base`, then `settings`, then an arm's own settings and last the budget make its config.
 
-    arms: dict[str, dict[str, Any]]
+    A `grid`, of the study or among an arm's settings, turns an arm into one for each of its points.
+    """
+
     budget: dict[str, float]
+    arms: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
+    grid: dict[str, list[Any]] = field(default_factory=dict)
     seeds: list[int] = field(default_factory=lambda: [0, 1, 2])
     base: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
@@ -31,8 +36,9 @@ class Study:
         """A `base` takes the place of the file's."""
         try:
             content = yaml.load(path.read_bytes(), _UniqueKeyLoader)
-            if not isinstance(content, dict) or not {"arms", "budget"} <= content.keys():
-                raise ValueError("a study needs the keys arms and budget")
+            keys = content.keys() if isinstance(content, dict) else set()
+            if "budget" not in keys or not (keys & {"arms"} or content.get("grid")):
+                raise ValueError("a study needs a budget, and arms or a grid")
             if unknown := content.keys() - {entry.name for entry in fields(cls)}:
                 raise ValueError(f"unknown key {unknown.pop()!r}")
             study = cls(**content)
@@ -47,10 +53,12 @@ class Study:
     def __post_init__(self) -> None:
         if not isinstance(self.arms, dict) or not self.arms:
             raise ValueError("arms must map each arm's name to its settings")
-        for name, settings in [("settings", self.settings), *self.arms.items()]:
+        points = [point for arm in self.arms.items() for point in _points(*arm, self.grid)]
+        self.arms = dict(points)
+        for name, settings in [("settings", self.settings), *points]:
             if not isinstance(settings, dict) or settings.keys() & set(_RESERVED):
                 raise ValueError(f"{name} must be a mapping of fit options, less {_RESERVED}")
-        if len({folder_name(name).lower() for name in self.arms}) < len(self.arms):
+        if len({folder_name(name).lower() for name in self.arms}) < len(points):
             raise ValueError("two arms would share a folder: give them more distinct names")
         seeds = self.seeds if isinstance(self.seeds, list) else []
         if not seeds or len({seed for seed in seeds if isinstance(seed, int)}) < len(seeds):
@@ -82,6 +90,29 @@ class Study:
         return [f"--data.batch_size={int(amount // unit)}"]
 
 
+def _points(arm: str, settings: Any, shared: Any) -> list[tuple[str, Any]]:
+    """The name and the settings of each arm that this one stands for."""
+    if not isinstance(settings, dict):
+        raise ValueError(f"{arm} must be a mapping of fit options")
+    settings = dict(settings)
+    grid: dict[str, list[Any]] = {}
+    for part in (shared, settings.pop("grid", {})):
+        if not (isinstance(part, dict) and all(isinstance(x, list) and x for x in part.values())):
+            raise ValueError("a grid must map each of its settings to a list of values")
+        grid |= part
+    if clash := grid.keys() & settings.keys():
+        raise ValueError(f"{arm}: the grid decides {clash.pop()}, so leave it out")
+    ends = [key.rpartition(".")[2] for key in grid]
+    labels = ends if len(set(ends)) == len(ends) else list(grid)
+    return [
+        (
+            " ".join([arm] * bool(arm) + _pairs(dict(zip(labels, values, strict=True)))),
+            settings | dict(zip(grid, values, strict=True)),
+        )
+        for values in itertools.product(*grid.values())
+    ]
+
+
 def run_path(arm: str, seed: int) -> Path:
     return Path(folder_name(arm), f"seed {seed}")
 
@@ -95,7 +126,11 @@ def _is_positive(value: object) -> bool:
 
 
 def _options(settings: dict[str, Any]) -> list[str]:
-    return [f"--{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items()]
+    return [f"--{pair}" for pair in _pairs(settings)]
+
+
+def _pairs(settings: dict[str, Any]) -> list[str]:
+    return [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items()]
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
@@ -105,6 +140,11 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         keys = [key.value for key, _ in node.value]
         if repeated := [key for key in keys if keys.count(key) > 1]:
             raise ValueError(f"the key {repeated[0]!r} is repeated")
-        for key, _ in node.value:
-            key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
+        names = [key for key, _ in node.value if key.value != "<<"]
+        for key, value in node.value:
+            if key.value == "grid" and isinstance(value, yaml.MappingNode):  # its values name arms
+                names += [item for _, values in value.value for item in values.value]
+        for name in names:
+            if isinstance(name, yaml.ScalarNode):
+                name.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)

@@ -20,6 +20,10 @@ def interval(values: Sequence[float]) -> tuple[float | None, float | None]:
     return float(np.mean(values)), float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
 
 
+def _plain(value: float) -> float:
+    return int(value) if value.is_integer() else float(value)
+
+
 class Summary:
     """Only finished runs count. The measure is the gap if every run has one, or else the cost."""
 
@@ -28,6 +32,7 @@ class Summary:
         if not finished:
             raise ValueError("no run of the study has finished")
         self.measure = GAP if all(GAP in run.curves for run in finished) else COST
+        self.axes = [axis for axis in AXES if all(axis in run.curves for run in finished)]
         self.unfinished = [run for run in runs if not run.finished]
         arms = defaultdict(list)
         for run in finished:
@@ -68,6 +73,17 @@ class Summary:
             rows.append(row | self._effort_to_target(runs))
         return rows
 
+    def points(self) -> list[Row]:
+        """One row for each validation of each run."""
+        names = [*self.axes, *dict.fromkeys([COST, self.measure])]
+        return [
+            {"arm": run.arm, "seed": run.seed}
+            | {name.removeprefix("val/"): _plain(run.curves[name][i]) for name in names}
+            for runs in self.arms.values()
+            for run in runs
+            for i in range(len(run.curves[COST]))
+        ]
+
     def pairs(self) -> list[tuple[str, str, float | None, float | None]]:
         return [(b, a, *self.difference(b, a)) for a, b in itertools.combinations(self.arms, 2)]
 
@@ -76,7 +92,7 @@ class Summary:
         hits = [np.flatnonzero(run.curves[self.measure] <= self.target) for run in runs]
         reached = [(run, hit[0]) for run, hit in zip(runs, hits, strict=True) if len(hit)]
         row: Row = {"target": self.target, "seeds_on_target": len(reached)}
-        for axis in AXES:
+        for axis in self.axes:
             efforts = [run.curves[axis][first] for run, first in reached]
             row[f"{axis}_to_target"] = (
                 float(np.mean(efforts)) if len(reached) == len(runs) else None

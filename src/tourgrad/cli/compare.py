@@ -81,7 +81,8 @@ def _prepare(study: Study, began_in_format_1: bool) -> tuple[dict[str, _Fit], li
             arguments += study.budget_arguments(k, batches)
             fits[arm] = _Fit(arguments, TrainingCLI("fit", arguments).settings(), devices)
         except ValueError as error:
-            failures.append(f"{arm}: {error}")
+            has_list = any(isinstance(x, list) for x in (study.settings | study.arms[arm]).values())
+            failures.append(f"{arm}: {error}" + " (values to try go under grid)" * has_list)
             _log.info(f"{arm}: skipped, {error}")
     return fits, failures
 
