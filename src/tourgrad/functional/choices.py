@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tourgrad.functional.noise import categorical, exponential_like
@@ -20,7 +21,8 @@ class Beams(NamedTuple):
     A rank is `-log p`, or in a stochastic search `exp(-G)` for the perturbed log-probability G.
     """
 
-    ranks: Tensor  # [batch, k + 1], ascending: the last is the best that the step pruned
+    rank: Tensor  # [batch, k, 1], ascending, and infinite for an empty beam
+    pruned: Tensor  # [batch, 1], the best rank that the step left out, or [batch, 0] if none
     rarity: Tensor  # [batch, k, 1], 1 / p; only a stochastic search keeps it up
     offsets: Tensor  # [batch, 1], of each instance's first beam among all `batch * k`
 
@@ -29,13 +31,9 @@ class Beams(NamedTuple):
         """The empty prefix, and `k - 1` empty beams."""
         ranks = torch.full((batch, k + 1), math.inf, device=device)
         ranks[:, 0].zero_()
+        rarity = torch.ones(batch, k, 1, device=device)
         offsets = torch.arange(0, batch * k, k, device=device)[:, None]
-        return cls(ranks, torch.ones(batch, k, 1, device=device), offsets)
-
-    @property
-    def rank(self) -> Tensor:
-        """`[batch, k, 1]`, and infinite for an empty beam."""
-        return self.ranks[:, : self.rarity.shape[1], None]
+        return cls(ranks[:, :k, None], ranks[:, k:], rarity, offsets)
 
 
 class Choice(NamedTuple):
@@ -63,16 +61,17 @@ def at_random(logits: Tensor, _: None) -> Choice:
 
 
 def likeliest_beams(logits: Tensor, beams: Beams) -> Choice:
-    ranks, _, token, parent = _prune(beams.rank - logits.log_softmax(-1), beams.offsets)
-    return Choice(token, None, parent, Beams(ranks, beams.rarity, beams.offsets))
+    ranks = beams.rank - logits.log_softmax(-1)
+    rank, pruned, _, token, parent = _prune(ranks, beams.offsets)
+    return Choice(token, None, parent, Beams(rank, pruned, beams.rarity, beams.offsets))
 
 
 def random_beams(logits: Tensor, beams: Beams) -> Choice:
     probs = logits.softmax(-1)
-    ranks, child, token, parent = _prune(_race(probs, beams.rarity, beams.rank), beams.offsets)
-    prob = probs.flatten(1).gather(1, child)[..., None]
-    rarity = (select(beams.rarity, parent) / prob).clamp_(max=_RAREST)
-    return Choice(token, prob, parent, Beams(ranks, rarity, beams.offsets))
+    rarities = beams.rarity / probs
+    rank, pruned, child, token, parent = _prune(_race(rarities, beams.rank), beams.offsets)
+    rarity = rarities.take(child).clamp_(max=_RAREST)
+    return Choice(token, probs.take(child), parent, Beams(rank, pruned, rarity, beams.offsets))
 
 
 def select(prefixes: Tensor, parent: Tensor) -> Tensor:
@@ -100,43 +99,57 @@ def trace_back(history: list[Choice]) -> tuple[Tensor, Tensor]:
     return sequences, probs
 
 
-def _prune(ranks: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The `k + 1` lowest of `ranks[batch, k, tokens]`; the first k's index, token and parent."""
-    _, k, tokens = ranks.shape
-    best, child = _lowest(ranks.flatten(1), min(k + 1, k * tokens))
+def _prune(ranks: Tensor, offsets: Tensor) -> tuple[Tensor, ...]:
+    """Keep the `k` lowest of `ranks[batch, k, tokens]`.
+
+    Returns their ranks, the next lowest, and their flat indices, tokens and parents.
+    """
+    batch, k, tokens = ranks.shape
+    count = min(k + 1, k * tokens)
+    library: Any  # on arrays this small, a call to NumPy takes a fraction of one to torch
+    if ranks.is_cpu and ranks.dtype == torch.float32 and not torch.compiler.is_compiling():
+        library, (best, child) = np, _lowest(ranks.numpy().reshape(batch, k * tokens), count)
+    else:
+        library, (best, child) = torch, ranks.flatten(1).topk(count, largest=False)
     # Empty beams follow the best one, so that the model sees only possible prefixes.
-    child = torch.where(best[:, :k] < math.inf, child[:, :k], child[:, :1])
-    beam = child.div(tokens, rounding_mode="trunc")
-    return best, child, child.sub(beam, alpha=tokens), (beam + offsets).flatten()
+    child = library.where(best[:, :k] < math.inf, child[:, :k], child[:, :1])
+    child += (offsets.numpy() if library is np else offsets) * tokens
+    parts = (
+        best[:, :k, None],
+        best[:, k:],
+        child[..., None],
+        child % tokens,
+        child.ravel() // tokens,
+    )
+    return tuple(map(torch.from_numpy, parts)) if library is np else parts
 
 
-def _lowest(ranks: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The `count` lowest of each row of non-negative `ranks`, in order, and their columns."""
-    if not ranks.is_cpu or ranks.dtype != torch.float32 or torch.compiler.is_compiling():
-        values, columns = ranks.topk(count, largest=False)
-        return values, columns
-    # NumPy selects with vector instructions, several times faster than `topk`. Non-negative
-    # floats order like their bits, so each can carry its column in one integer.
-    keys = ranks.numpy().view(np.int32).astype(np.int64)
+def _lowest(ranks: NDArray[np.float32], count: int) -> tuple[Any, Any]:
+    """The `count` lowest of each row of non-negative `ranks`, in order, and their columns.
+
+    NumPy selects with vector instructions, several times faster than `topk`. Non-negative floats
+    order like their bits, so each can carry its column in one integer.
+    """
+    keys = ranks.view(np.int32).astype(np.int64)
     keys <<= 32
     keys |= np.arange(keys.shape[1])
     keys.partition(count - 1)
-    columns = torch.from_numpy(np.sort(keys[:, :count]) & 0xFFFFFFFF)
-    return ranks.gather(1, columns), columns
+    keys = np.sort(keys[:, :count])
+    return (keys >> 32).astype(np.int32).view(np.float32), keys & 0xFFFFFFFF
 
 
-def _race(probs: Tensor, rarity: Tensor, rank: Tensor) -> Tensor:
-    """The ranks of the children of a prefix of probability `1 / rarity`, the lowest its own `rank`.
+def _race(rarities: Tensor, rank: Tensor) -> Tensor:
+    """The ranks of a prefix's children, of probabilities `1 / rarities`, the lowest its own `rank`.
 
     `exp(-G)` is the time at which an exponential clock of rate `p` rings. The first child rings
     with its parent; clocks have no memory, so the others keep their delays after it.
     """
-    times = exponential_like(probs).div_(probs)
+    times = exponential_like(rarities).mul_(rarities)
     if torch.compiler.is_compiling():
-        # A fused kernel may round a time in two ways, and `rarity` would magnify the difference.
+        # A fused kernel may round a time in two ways, whose difference can dwarf the rank.
         earliest, first = times.min(-1, keepdim=True)
         is_first = torch.arange(times.shape[-1], device=times.device) == first
         delays = (times - earliest).clamp(min=0).masked_fill(is_first, 0)
     else:
         delays = times.sub_(times.amin(-1, keepdim=True))
-    return delays.mul_(rarity).add_(rank)
+    return delays.add_(rank)

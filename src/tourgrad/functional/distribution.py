@@ -106,7 +106,7 @@ class Autoregressive(ABC):
         history = self._decode(choices.random_beams, state, root)
         sequences, log_prob = self._trace_back(history)
         beams = [root, *(choice.beams for choice in history if choice.beams)]
-        threshold = -torch.cat([step.ranks[:, k:] for step in beams], 1).amin(1).log()
+        threshold = -torch.cat([step.pruned for step in beams], 1).amin(1).log()
         is_empty = beams[-1].rank[..., 0] == math.inf
         return Sample(sequences, log_prob.masked_fill(is_empty, -math.inf), threshold)
 
