@@ -103,6 +103,22 @@ def test_the_loss_in_chunks_equals_scoring_step_by_step(policy_class, cities, ch
     )
 
 
+@pytest.mark.parametrize("policy_class", POLICIES)
+def test_decoding_leaves_the_distribution_and_earlier_logits_as_they_were(policy_class):
+    with torch.no_grad():
+        distribution = small(policy_class, fixed_start=True)(torch.rand(3, 7, 2))
+        tables = {name: table.clone() for name, table in distribution.pointer.tables().items()}
+        state = distribution.advance(distribution.start(1), torch.zeros(3, 1).long(), 0)
+        logits = distribution.logits(state, 1)
+        before = logits.clone()
+        distribution.logits(distribution.advance(state, logits.argmax(-1), 1), 2)
+        with torch.inference_mode():
+            distribution.greedy(2)
+        distribution.sample(2)
+        distribution.log_prob(distribution.sample(1).sequences)
+    torch.testing.assert_close([logits, distribution.pointer.tables()], [before, tables])
+
+
 def test_a_share_of_the_steps_is_scored_only_in_training_and_for_the_latest_sample():
     policy, coords, weights = small(), torch.rand(3, 12, 2), torch.randn(3, 4)
     policy.scored_share = 0.2

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -6,7 +7,7 @@ import torch
 from helpers import POLICIES, is_permutation, small
 
 import tourgrad as tg
-from tourgrad.networks import evaluating
+from tourgrad.networks import evaluating, trained_weights
 from tourgrad.policies import layers
 from tourgrad.policies.linear import linear
 from tourgrad.problems.tsp.instances import standard_set
@@ -35,20 +36,51 @@ def test_convert_refuses_other_files_and_overwrites_nothing(tourgrad):
         tourgrad("convert", "other.pt", "other.pt")
 
 
-def test_the_attention_models_decoder_is_the_papers_formula():
-    model, coords = small(tg.AttentionModel).eval(), torch.rand(1, 6, 2)
-    coords[0, :2] = torch.tensor([[0.0, 0], [1, 1]])
-    h, tour = model.encode(coords)[0], torch.tensor([3, 0, 5, 1, 2, 4])
+def by_the_papers_formula(model, coords, tour):
+    """The log-probability of each step after the first, for a model with two heads of width 4."""
+    h, steps = model.encoder(model.embed(coords))[0], []
     keys, values, logit_keys = model.city_keys(h).chunk(3, -1)
-    query = model.graph_query(h.mean(0)) + model.step_query(torch.cat([h[3], h[5]]))
-    left = tour[3:]
-    heads = [
-        (keys[left, part] @ query[part] / 2).softmax(0) @ values[left, part]
-        for part in (slice(0, 4), slice(4, 8))
-    ]
-    logits = 10 * (logit_keys[left] @ model.glimpse_out(torch.cat(heads)) / math.sqrt(8)).tanh()
-    steps = model(coords).step_log_probs(tour[None, None])
-    torch.testing.assert_close(steps[0, 0, 3, left], logits.log_softmax(0))
+    for step in range(1, len(tour)):
+        ends, left = torch.cat([h[tour[0]], h[tour[step - 1]]]), tour[step:]
+        query = model.graph_query(h.mean(0)) + model.step_query(ends)
+        heads = [
+            (keys[left, part] @ query[part] / 2).softmax(0) @ values[left, part]
+            for part in (slice(0, 4), slice(4, 8))
+        ]
+        products = logit_keys[left] @ model.glimpse_out(torch.cat(heads))
+        steps.append((10 * (products / math.sqrt(8)).tanh()).log_softmax(0)[0])
+    return torch.stack(steps)
+
+
+@pytest.mark.parametrize("cities", [6, 15, 201])  # merged heads, separate ones, and no factors
+@pytest.mark.parametrize("sharpness", [1, 30_000])  # the second makes the factors underflow
+def test_the_attention_model_and_its_gradient_are_the_papers(cities, sharpness):
+    model = small(tg.AttentionModel, fixed_start=True).double().eval()
+    model.step_query.weight.data *= sharpness
+    coords = torch.rand(1, cities, 2).double()
+    coords[0, :2] = torch.tensor([[0.0, 0], [1, 1]])
+    distribution = model(coords)
+    tours, sampled, _ = distribution.sample(1)
+    expected = by_the_papers_formula(model, coords, tours[0, 0])
+    scored = distribution.step_log_probs(tours).gather(-1, tours[..., None])[0, 0, 1:, 0]
+    torch.testing.assert_close(scored, expected)
+    torch.testing.assert_close(sampled[0, 0], expected.sum(), check_dtype=False)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x.sum(), trained_weights(model)) for x in (scored, expected))
+    )
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_the_first_layers_shortcut_gives_its_results_gradients_and_statistics(training):
+    model = tg.AttentionModel(width=12, heads=3, layers=2, feed_forward=7).double().train(training)
+    for tensor in model.encoder[0].norms.state_dict().values():
+        tensor += torch.rand(tensor.shape).to(tensor.dtype)
+    plain, coords = copy.deepcopy(model), torch.rand(4, 9, 2).double()
+    results = []
+    for one, h in ((model, model.encode(coords)), (plain, plain.encoder(plain.embed(coords)))):
+        weights = [*one.embed.parameters(), *one.encoder.parameters()]
+        results.append([h, torch.autograd.grad(h.exp().sum(), weights), one.state_dict()])
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("cities", [7, 20])  # the second is above twice the width

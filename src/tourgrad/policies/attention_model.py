@@ -1,18 +1,17 @@
 """The network of "Attention, learn to solve routing problems!" (Kool et al., 2019)."""
 
-import dataclasses
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from tourgrad.policies.base import Policy, refuse_with_own_encoder
-from tourgrad.policies.decoder import Pointer, Rows, glimpse
-from tourgrad.policies.frame import of_cities
+from tourgrad.policies.decoder import Pointer
+from tourgrad.policies.first_layer import embed_and_apply
+from tourgrad.policies.glimpse import GlimpsePointer
 from tourgrad.policies.layers import BatchNormLayer, check_shape, split_heads
 from tourgrad.policies.linear import Linear, linear
-
-_LOGIT_CLIP = 10
 
 
 class AttentionModel(Policy):
@@ -59,7 +58,13 @@ class AttentionModel(Policy):
         self.opener.requires_grad_(not self.fixed_start)
 
     def encode(self, coords: Tensor) -> Tensor:
-        return self.encoder(self.embed(coords))
+        if not isinstance(self.embed, Linear):  # the encoder is the user's own
+            return self.encoder(coords)
+        first, *others = self.encoder.children()
+        embeddings = embed_and_apply(self.embed, cast(BatchNormLayer, first), coords)
+        for layer in others:
+            embeddings = layer(embeddings)
+        return embeddings
 
     def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[Pointer, Tensor | None]:
         # The scales and the glimpse's output projection are folded into the weights.
@@ -74,29 +79,8 @@ class AttentionModel(Policy):
         keys, values = (split_heads(x, self.heads).contiguous() for x in (keys, values))
         graph = self.graph_query(embeddings.mean(1, keepdim=True))
         scores = split_heads(graph + lasts, self.heads) @ keys.mT
-        pointer = _AttentionPointer(scores, keys, values, logit_keys, firsts)
+        pointer = GlimpsePointer.of(scores, values, logit_keys, keys, firsts)
         if self.fixed_start:
             return pointer, None
         opening = split_heads(graph + self.step_query(self.opener.placeholder), self.heads)
-        return pointer, pointer.point((opening @ keys.mT)[:, :, None])[:, 0]
-
-
-@dataclasses.dataclass
-class _AttentionPointer(Pointer):
-    keys: Tensor  # [batch, heads, n, width / heads]
-    values: Tensor  # likewise
-    logit_keys: Tensor  # [batch, n, width], doubled
-    first_queries: Tensor  # [batch, n, width]
-
-    def context(self, first: Tensor) -> Tensor:
-        queries = of_cities(self.first_queries, first)
-        return (split_heads(queries, self.keys.shape[1]) @ self.keys.mT).transpose(1, 2)
-
-    def logits(self, rows: Rows, context: Tensor, mask: Tensor, outlook: Tensor | None) -> Tensor:
-        scores = (rows(self.scores) + context.transpose(1, 2)[:, :, :, None]).add_(mask[:, None])
-        return self.point(scores).view_as(mask) + mask
-
-    def point(self, scores: Tensor) -> Tensor:
-        # Up to a constant, tanh x is 2 sigmoid 2x, which is far quicker on the CPU.
-        doubled = glimpse(scores, self.values) @ self.logit_keys.mT
-        return 2 * _LOGIT_CLIP * doubled.sigmoid()
+        return pointer, pointer.opening_logits(opening)

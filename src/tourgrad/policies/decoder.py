@@ -7,21 +7,27 @@ scores for every last city, once, and both passes read those tables.
 import copy
 import dataclasses
 import functools
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from tourgrad.functional.compiling import compiled
 from tourgrad.functional.distribution import Autoregressive, State
+from tourgrad.functional.priority import pick_steps
+from tourgrad.policies.chunks import Chunk, sum_in_chunks
 from tourgrad.policies.frame import of_cities
 
 Rows = Callable[[Tensor], Tensor]
-"""Turns a table `[batch, heads, last city, n]` into the steps' `[batch, heads, k, steps, n]`."""
+"""Turns a table `[batch, heads, last city, ...]` into the steps' `[batch, heads, k, steps, ...]`.
+
+For all `n` steps that is a view of the table, and for fewer a copy, which the next call on that
+table may overwrite.
+"""
 
 _SCORES_PER_CHUNK = 1 << 20
 
@@ -66,6 +72,7 @@ class TourDistribution(Autoregressive):
         self.shape, self.device = (batch, self.length), opening.device
         rows = self.length * torch.arange(batch * heads, device=self.device)
         self._row_starts = rows.view(batch, heads, 1)
+        self._buffers: dict[tuple[int, int], Tensor] = {}  # of each table's latest rows
         self._drawn: list[Tensor] = []  # the latest tours and their steps' probabilities
 
     def starting_at(self, cities: Tensor) -> "TourDistribution":
@@ -75,6 +82,7 @@ class TourDistribution(Autoregressive):
         return forced
 
     def start(self, k: int) -> State:
+        self._buffers = {}
         return (self.pointer.scores.new_zeros(self.shape[0], k, self.length),)
 
     def forced(self, state: State, step: int) -> Tensor | None:
@@ -106,9 +114,20 @@ class TourDistribution(Autoregressive):
     def _rows(self, last: Tensor) -> Rows:
         batch, heads, _ = self._row_starts.shape
         index = (last if heads == 1 else last[:, None] + self._row_starts[:1]).flatten()
-        return lambda table: (
-            table.flatten(0, 2).index_select(0, index).view(batch, heads, -1, 1, self.length)
-        )
+        # A new large block in each step fragments glibc's heap, by up to a block a step.
+        reuse = index.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+
+        def rows(table: Tensor) -> Tensor:
+            flat = table.flatten(0, 2)
+            if reuse:
+                key = id(table), len(index)
+                found = torch.index_select(flat, 0, index, out=self._buffers.get(key))
+                self._buffers[key] = found
+            else:
+                found = flat.index_select(0, index)
+            return found.view(batch, heads, last.shape[1], 1, -1)
+
+        return rows
 
     def _remember(self, sequences: Tensor, probs: Tensor) -> None:
         self._drawn[:] = sequences, probs  # in place, for the copies of `starting_at`
@@ -136,59 +155,42 @@ class TourDistribution(Autoregressive):
             return super().surrogate_loss(sequences, coefficients)
         weights = coefficients.detach() / count
         sequences, place, is_order = self._as_tours(sequences)
-        names = self.pointer.tables()
-        inputs = [*names.values(), self._context(sequences[..., 0])]
-        grads = [torch.zeros_like(tensor) for tensor in inputs]
-        loss = (weights * self._opening_log_prob(sequences, is_order)).sum()
-        tours_at_once = max(_SCORES_PER_CHUNK // per_tour, 1)
-        for instances in slices(count, max(tours_at_once // k, 1)):
-            *tables, contexts = leaves = [x[instances].detach().requires_grad_() for x in inputs]
-            pointer = dataclasses.replace(self.pointer, **dict(zip(names, tables, strict=True)))
-            for tours in slices(k, tours_at_once):
-                chunk = (instances, tours)
-                log_prob = self._later_log_prob(
-                    pointer, contexts[:, tours], sequences[chunk], place[chunk]
-                )
-                part = (weights[chunk] * log_prob).sum()
-                part.backward()
-                loss = loss + part.detach()
-            for grad, leaf in zip(grads, leaves, strict=True):
-                if leaf.grad is not None:
-                    grad[instances] = leaf.grad
-        return _WithGradients.apply(loss, grads, *inputs)
+        tables = self.pointer.tables()
+
+        def part(chunk: Chunk, context: Tensor, *rows: Tensor) -> Tensor:
+            pointer = dataclasses.replace(self.pointer, **dict(zip(tables, rows, strict=True)))
+            log_prob = self._later_log_prob(pointer, context, sequences[chunk], place[chunk])
+            return (weights[chunk] * log_prob).sum()
+
+        size = max(_SCORES_PER_CHUNK // per_tour, 1)
+        chunks = itertools.product(slices(count, max(size // k, 1)), slices(k, size))
+        later = sum_in_chunks(part, chunks, self._context(sequences[..., 0]), *tables.values())
+        return (weights * self._opening_log_prob(sequences, is_order)).sum() + later
 
     def _loss_of_some_steps(self, tours: Tensor, coefficients: Tensor, probs: Tensor) -> Tensor:
-        """An unbiased estimate of the loss from `scored_share` of the steps.
-
-        A step's gradient is about as large as its coefficient times its chance of having gone
-        another way. Priority sampling (Duffield et al., 2007) picks steps by that size.
-        """
+        """An unbiased estimate of the loss from `scored_share` of the steps."""
         batch, k, n = tours.shape
         count = math.ceil(self.scored_share * k * (n - 2))
         if count >= k * (n - 2):
             return super().surrogate_loss(tours, coefficients)
-        sizes = (coefficients.abs()[..., None] * (1.001 - probs[..., 1:-1])).flatten(1).float()
-        priorities, picked = (sizes / (1 - torch.rand_like(sizes))).topk(count + 1)
-        picked, threshold = picked[:, :-1], priorities[:, -1:]
-        tour, step = picked // (n - 2), picked % (n - 2) + 1
-        chance = (sizes.gather(1, picked) / threshold).nan_to_num(1).clamp(max=1)
+        tour, step, weight = pick_steps(coefficients, probs[..., 1:-1], count)
+        step = step + 1
         last, chosen = (tours.flatten(1).gather(1, tour * n + step - back) for back in (1, 0))
         place = of_cities(tours.argsort(-1).to(probs.dtype), tour)
         mask = (place - step[..., None]).clamp_(max=0).mul_(1e30)[:, :, None]
-        first = tours[..., 0].gather(1, tour) if self.opening.shape[1] > 1 else self.opening
-        rows, context = (
-            self._rows(last + self._row_starts[:, 0]),
-            self._context(first.expand_as(tour)),
-        )
+        if self.opening.shape[1] > 1:
+            context = self._context(tours[..., 0])
+            context = of_cities(context.flatten(2), tour).unflatten(2, context.shape[2:])
+        else:
+            context = self._context(self.opening.expand_as(tour))
+        rows = self._rows(last + self._row_starts[:, 0])
         with self._full_precision():
             logits = self.pointer.logits(rows, context, mask, self.pointer.outlook(mask))[:, :, 0]
         later = logits.log_softmax(-1).gather(-1, chosen[..., None])[..., 0]
         opening = (
             self._opening_logits(tours.shape).log_softmax(-1).gather(-1, tours[..., :1])[..., 0]
         )
-        return (
-            (coefficients.gather(1, tour) / chance * later).sum() + (coefficients * opening).sum()
-        ) / batch
+        return ((weight * later).sum() + (coefficients * opening).sum()) / batch
 
     def _first_alike(self, step: int) -> int:
         return min(step, 1) if type(self) is TourDistribution else step  # a subclass may count
@@ -225,7 +227,7 @@ class TourDistribution(Autoregressive):
     def _context(self, first: Tensor) -> Tensor:
         shared = first.stride(1) == 0
         with self._full_precision():
-            context = self.pointer.context(first[:, :1] if shared else first).contiguous()
+            context = self.pointer.context(first[:, :1] if shared else first)
         return context.expand(*first.shape, *context.shape[2:])
 
     def _opening_logits(self, shape: torch.Size) -> Tensor:
@@ -262,26 +264,8 @@ class TourDistribution(Autoregressive):
             return pointer.logits(_all_rows, context, mask, pointer.outlook(mask)).log_softmax(-1)
 
 
-class _WithGradients(torch.autograd.Function):
-    """Adds known gradients, with respect to `inputs`, to those that `loss` has of its own."""
-
-    @staticmethod
-    def forward(ctx: Any, loss: Tensor, grads: list[Tensor], *inputs: Tensor) -> Tensor:
-        ctx.save_for_backward(*grads)
-        return loss.clone()
-
-    @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return scale, None, *(grad * scale for grad in ctx.saved_tensors)
-
-
 def slices(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
 _all_rows = functools.partial(torch.unsqueeze, dim=2)
-
-
-def glimpse(scores: Tensor, values: Tensor) -> Tensor:
-    """Attend: `[batch, heads, k, steps, n]` scores to `[batch, k * steps, heads * width]`."""
-    return (scores.softmax(-1).flatten(2, 3) @ values).transpose(1, 2).flatten(2)
