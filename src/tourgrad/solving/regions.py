@@ -67,6 +67,7 @@ def _batches(tours: Sequence[Tour]) -> Iterator[list[Job]]:
     alike: dict[tuple[int, str], list[Job]] = defaultdict(list)
     for tour in tours:
         count = max(tour.cities // _CITIES_PER_REGION, _FEWEST_REGIONS)
+        count = count if tour.cities > _SIZE else 1  # it is all one region
         parts = math.ceil(count / _REGIONS_AT_ONCE) if tour.cities > 3 else 0
         alike[min(_SIZE, tour.cities), tour.metric] += [(tour, count // max(parts, 1))] * parts
     for jobs in alike.values():

@@ -20,9 +20,10 @@ class Chains:
         edges = {(min(edge), max(edge)) for edge in instance.fixed_edges}
         links: list[list[int]] = [[] for _ in range(cities)]
         if instance.is_path and instance.end is not None:
-            edges = {*edges, (instance.end, self._start)} if cities > 2 else set()
-            if (self._start, instance.end) in edges and self._start < instance.end:
+            way_back = min(self._start, instance.end), max(self._start, instance.end)
+            if way_back in edges and cities > 2:
                 raise ValueError("a fixed edge joins the path's start to its end")
+            edges.add(way_back)
         for a, b in sorted(edges):
             links[a].append(b)
             links[b].append(a)
