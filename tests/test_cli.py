@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -181,7 +182,8 @@ def test_init_weights_starts_a_new_run_from_a_policy(fit, tourgrad):
 def test_validate_repeats_the_runs_best_result(fit, tourgrad):
     fit("--data.num_cities=20", "--estimator=GreedyRollout", "--estimator.challenge_size=9")
     best = min(event.value for event in events("run").Scalars("val/cost"))
-    assert f"{best:.6f}"[:-1] in tourgrad("validate", "--run_dir=run")
+    said = re.search(r"val/cost\D+([\d.]+)", tourgrad("validate", "--run_dir=run"))
+    assert float(said[1]) == pytest.approx(best)
     assert "test/gap_percent" in tourgrad("test", f"--ckpt_path={LAST}", "--data.test_size=5")
     assert "gap_percent" not in tourgrad("test", "--run_dir=run", "--data.num_cities=9")
 

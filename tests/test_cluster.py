@@ -202,7 +202,11 @@ def test_two_torchrun_nodes_train_together():
         )
         for i in (0, 1)
     ]
-    assert [node.wait(180) for node in nodes] == [0, 0]
+    try:
+        assert [node.wait(180) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
     torch.testing.assert_close(observed("run", 0)["weights"], observed("run", 1)["weights"])
     assert load(last("run"))["tourgrad"]["progress"]["instances"] == 10 * 8
 

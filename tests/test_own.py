@@ -50,7 +50,8 @@ def changed(module, run):
     before = copy.deepcopy(dict(module.policy.named_parameters()))
     run(module)
     assert module.progress.skipped_updates == 0
-    return [not torch.equal(before[name], x) for name, x in module.policy.named_parameters()]
+    trained = {name: x for name, x in module.policy.named_parameters() if x.requires_grad}
+    return [not torch.equal(before[name], x) for name, x in trained.items()]
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
@@ -358,7 +359,7 @@ def test_any_dataloader_serves_fit_validate_and_predict(kind):
     train, *val = (DataLoader(LOADERS[kind](coords), batch_size=4) for coords in sets)
     module, rollout = tg.TSPModule(small()), tg.GreedyRollout(challenge_size=6)
     run = trainer(rollout, tg.Checkpointer("."), max_epochs=2, logger=TensorBoardLogger("."))
-    assert all(changed(module, lambda module: run.fit(module, train, val))[:-1])
+    assert all(changed(module, lambda module: run.fit(module, train, val)))
     assert (rollout.challenges, module.progress.instances) == (2, 24)
     lengths = [[one.length for one in tg.solve(x, module.policy, "greedy")] for x in sets[1:]]
     expected = {f"val/cost/dataloader_idx_{i}": np.mean(part) for i, part in enumerate(lengths)}

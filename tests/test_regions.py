@@ -132,10 +132,11 @@ def test_regions_come_near_the_best_known_and_do_not_depend_on_other_instances()
 
 def test_the_default_follows_the_size_and_the_policy(monkeypatch):
     monkeypatch.setattr("tourgrad.solving.search._ROUNDS", 1)
-    sets = [np.random.default_rng(0).random((n, 2)) for n in (8, 400)]
+    sets = [np.random.default_rng(0).random((n, 2)) for n in (4, 160)]
     assert [one.budget["decode"] for one in tg.solve(sets)] == ["beam", "regions"]
     assert tg.solve(sets[1], width=1, symmetries=1)[0].budget["tours"] == 1
-    assert tg.solve(sets[1], small(fixed_edges=True))[0].budget["decode"] == "beam"
+    monkeypatch.setattr("tourgrad.solving.tours._LARGEST_FOR_BEAM", 3)
+    assert tg.solve(sets[0], small(fixed_edges=True))[0].budget["decode"] == "beam"
     with pytest.raises(ValueError, match="5000 that a policy decodes at once"):
         tg.solve(np.zeros((5001, 2)), small())
     with pytest.raises(ValueError, match="limit of 100000"):

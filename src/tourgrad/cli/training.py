@@ -11,6 +11,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch import distributed
 
 from tourgrad.cli import layers, starts, trust
 from tourgrad.cli.lightning import TrainingCLI
@@ -39,6 +40,9 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
             _try_out(cli)
         else:
             _fit(cli)
+        if distributed.is_initialized():  # a rank may abort if its group ends with the interpreter
+            distributed.barrier()
+            distributed.destroy_process_group()
     except Preempted:
         # Lightning kills rank 0 as soon as one of its children exits with a failure.
         if not launched_by_lightning:

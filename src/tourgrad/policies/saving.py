@@ -11,6 +11,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -104,6 +105,9 @@ def _from_format_1(checkpoint: Checkpoint) -> None:
         data, results = own["config"].get("data", {}), own.pop("results")
         # These runs were validated on random instances, whose costs say nothing of their own.
         misjudged = data.get("train_file") and not data.get("val_file")
+        # These were validated on more instances than they now are.
+        is_large = np.max(data.get("num_cities") or 0) > 100
+        misjudged = misjudged or (is_large and not (data.get("val_size") or data.get("val_file")))
         progress |= {"run": f"seed {progress['seed']}", "results": {} if misjudged else results}
 
 

@@ -54,7 +54,7 @@ def improve(
             batch = concatenate([proposal.batch for proposal in proposals])
             if not len(batch.coords):
                 continue
-            batch = batch.to(weight_of(policy).device)
+            batch = batch.on(weight_of(policy).device)
             beam = tsp.view(policy, batch, round_ % _VIEWS).beam_search(width)
             orders = cheapest(tsp, batch, permitted(beam))[:, 0].cpu()
             shares = orders.split([len(proposal.cities) for proposal in proposals])

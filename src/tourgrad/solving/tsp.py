@@ -101,7 +101,7 @@ class TSP(Problem):
     def by_regions(
         self, policy: nn.Module, batch: Batch, rounds: int, width: int, seed: int
     ) -> Tensor:
-        tours = regions.first_tours(self, policy, batch.to("cpu"), seed)
+        tours = regions.first_tours(self, policy, batch.on("cpu"), seed)
         regions.improve(self, policy, tours, rounds, width)
         orders = torch.from_numpy(np.stack([tour.order for tour in tours]))
         return orders.to(weight_of(policy).device)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 from pytorch_lightning import LightningDataModule
@@ -25,12 +26,18 @@ class Sizes:
     def __init__(
         self, name: str, sizes: int | tuple[int, int], grow_from: int | None, least: int, most: int
     ) -> None:
-        self.low, self.high = (sizes, sizes) if isinstance(sizes, int) else sizes
+        self.low, self.high = np.broadcast_to(sizes, 2).tolist()
         if not least <= self.low <= self.high <= most:
             raise ValueError(f"{name} must ascend from {least} to {most}, not {sizes}")
         if grow_from is not None and not least <= grow_from <= self.low:
             raise ValueError(f"grow_from must be from {least} to {name}")
         self.grow_from, self.ends = grow_from, sorted({self.low, self.high})
+
+    def capped(self, most: int) -> "Sizes":
+        capped = copy.copy(self)
+        capped.low, capped.high = min(self.low, most), min(self.high, most)
+        capped.grow_from = self.grow_from and min(self.grow_from, most)
+        return capped
 
     def at(self, quantile: float, fraction: float) -> int:
         """A size of the log-uniform range, when a `fraction` of the run has passed."""

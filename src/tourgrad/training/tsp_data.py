@@ -27,7 +27,7 @@ from tourgrad.problems.tsp.instances import (
 from tourgrad.problems.tsp.optima import cache_optima, cached_optima, shipped_optima
 from tourgrad.problems.tsp.references import describe, is_proved, references, with_references
 from tourgrad.problems.tsp.regions import random_regions
-from tourgrad.training.data import StreamDataModule, loader_of
+from tourgrad.training.data import Sizes, StreamDataModule, loader_of
 
 _log = logging.getLogger(__name__)
 
@@ -97,13 +97,9 @@ class TSPDataModule(StreamDataModule):
     ) -> None:
         super().__init__(batch_size, steps_per_epoch, val_size, test_size)
         cities = DEFAULT_CITIES if num_cities is None else num_cities
-        self._range: list[int] = np.broadcast_to(cities, 2).tolist()
-        if not 3 <= self._range[0] <= self._range[1] <= MAX_CITIES_AT_ONCE:
-            raise ValueError(
-                f"num_cities must ascend from 3 to {MAX_CITIES_AT_ONCE}, not {num_cities}"
-            )
-        if grow_from is not None and (train_file or not 3 <= grow_from <= self._range[0]):
-            raise ValueError("grow_from must be from 3 to num_cities, and needs random instances")
+        self._sizes = Sizes("num_cities", cities, grow_from, 3, MAX_CITIES_AT_ONCE)
+        if grow_from is not None and train_file:
+            raise ValueError("grow_from needs random instances")
         if not 0 <= regions <= 1 or (regions and train_file):
             raise ValueError("regions must be from 0 to 1, and needs random instances")
         self.num_cities, self.grow_from, self.layout = num_cities, grow_from, layout
@@ -130,20 +126,15 @@ class TSPDataModule(StreamDataModule):
 
     @property
     def largest_size(self) -> int:
-        return max((batch.num_cities for batch in self._pools), default=self._range[1])
+        return max((batch.num_cities for batch in self._pools), default=self._sizes.high)
 
     def draw(self, key: int, number: int, first: int, count: int) -> Batch:
         """The size follows from the batch's number, so that it is the same on each rank."""
         size_generator = np.random.default_rng([key, number])
         if not self._pools:
-            place, is_regions = size_generator.random(), size_generator.random() < self.regions
-            low, high = (
-                np.minimum(self._range, _LARGEST_REGION).tolist() if is_regions else self._range
-            )
-            size = min(int(low * ((high + 1) / low) ** place), high)
-            if self.grow_from is not None:
-                grown = min(1.5 * self.progress.fraction, 1)
-                size = round(self.grow_from + (size - self.grow_from) * grown)
+            quantile, is_regions = size_generator.random(), size_generator.random() < self.regions
+            sizes = self._sizes.capped(_LARGEST_REGION) if is_regions else self._sizes
+            size = sizes.at(quantile, self.progress.fraction)
             if is_regions:
                 return random_regions(key, first, count, size, self.layout)
             return Batch(random_instances(key, first, count, size, self.layout))
@@ -193,7 +184,7 @@ class TSPDataModule(StreamDataModule):
                 "training is on your own instances: name those to test on as test_file, or the "
                 "size of random ones as num_cities"
             )
-        return [self._random_set(split, size) for size in sorted(set(self._range))]
+        return [self._random_set(split, size) for size in self._sizes.ends]
 
     def _random_set(self, split: Split, size: int) -> Batch:
         count, usual = self.sizes[split], _DEFAULT_SET_SIZE

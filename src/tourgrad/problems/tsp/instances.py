@@ -102,7 +102,7 @@ class Batch(NamedTuple):
     def select(self, rows: slice | Tensor) -> "Batch":
         return select(self, rows)
 
-    def to(self, device: torch.device | str) -> "Batch":
+    def on(self, device: torch.device | str) -> "Batch":
         return apply_to_collection(self, Tensor, Tensor.to, device)
 
     def edges(self, tours: Tensor) -> Tensor:
