@@ -1,5 +1,7 @@
 """The ranks of Lightning's process group. Without one, a process is the only rank."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, distributed, nn
 
@@ -24,6 +26,20 @@ def sum_over_ranks(value: Tensor) -> Tensor:
         value = value.clone()
         distributed.all_reduce(value)
     return value
+
+
+def gather(own: Any) -> list[Any]:
+    """Each rank's object."""
+    of_each_rank = [own] * world_size()
+    if world_size() > 1:
+        distributed.all_gather_object(of_each_rank, own)
+    return of_each_rank
+
+
+def interleave(share: list[Any]) -> list[Any]:
+    """The whole list, of which each rank has the share `[rank::world_size]`."""
+    shares, ranks = gather(share), world_size()
+    return [shares[i % ranks][i // ranks] for i in range(sum(map(len, shares)))]
 
 
 def mean_over_ranks(value: Tensor) -> Tensor:

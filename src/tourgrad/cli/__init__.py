@@ -14,8 +14,12 @@ from tourgrad.cpu import keep_freed_memory
 
 _COMMANDS = {
     "fit": ("training", "train a policy, or go on with the run in --run_dir"),
-    "validate": ("training", "report a checkpoint's greedy cost and gap on the validation set"),
-    "test": ("training", "report a checkpoint's greedy cost and gap on the test set"),
+    "validate": ("training", "report a checkpoint's cost and gap on the validation set"),
+    "test": ("training", "report a checkpoint's cost and gap on the test set"),
+    "predict": (
+        "training",
+        "print a checkpoint's solutions as JSON lines, on any number of devices",
+    ),
     "solve": ("solve", "find tours for the instances in a file"),
     "compare": ("compare", "train with several estimators, and report which is better"),
     "gradients": ("gradients", "measure the estimators' variance, bias and cost"),
@@ -29,7 +33,7 @@ _OUT_OF_MEMORY = (
 _TO_LOWER = {
     "fit": "--data.batch_size (--trainer.accumulate_grad_batches keeps the global batch), "
     "--estimator.k or the number of cities",
-    "solve": "--width or --symmetries",
+    **dict.fromkeys(("solve", "validate", "test", "predict"), "--width or --symmetries"),
     "gradients": "--batch_size, --k or --num_cities",
 }
 

@@ -25,6 +25,8 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     )
     add("--k", nargs="+", type=int, default=[2, 4, 8], help="default: 2 4 8")
     add("--num_cities", type=int, help="default: 20, or the config's; up to 7 also gives the bias")
+    add("--problem", help="as for fit; default: the checkpoint's, or tsp")
+    add("--num_customers", type=int, help="of the CVRP; default: 20, or the config's")
     add("--batch_size", type=int, default=16, help="instances in a gradient; default: 16")
     add(
         "--repeats",
@@ -108,7 +110,9 @@ def _fit_arguments(options: Namespace) -> list[str]:
         "ckpt_path": options.checkpoint,
         "model.policy": options.policy,
         "model.cost": options.cost,
+        "problem": options.problem,
         "data.num_cities": options.num_cities,
+        "data.num_customers": options.num_customers,
         "seed_everything": options.seed,
     }
     return [f"--{key}={value}" for key, value in settings.items() if value is not None]

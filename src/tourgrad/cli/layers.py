@@ -21,7 +21,8 @@ _SETTLED_BY = {
     "model.learning_rate": ("init_weights", "model.optimizer"),
     "model.entropy_bonus": ("init_weights",),
 }
-_FLAG = re.compile(r"-h|--help|--print_config(=.*)?|--[\w.]+\.help(=.*)?")
+_COME_WITH = dict.fromkeys(("width", "symmetries", "rounds"), ("decode",))  # if in one file
+_FLAG = re.compile(r"-h|--help|--json|--print_config(=.*)?|--[\w.]+\.help(=.*)?")
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def from_arguments(arguments: list[str]) -> tuple[list[Layer], list[str], list[P
 def from_config(config: Mapping[str, Any], folder: Path | None = None) -> Layer:
     """`folder` is that of a user's file. A config without one is saved, and may name no files."""
     settings = (s for key, value in config.items() for s in _flatten(str(key), value, (), folder))
+    settings = (replace(s, came_with=_COME_WITH.get(s.key, s.came_with)) for s in settings)
     return [replace(setting, is_bundled=True, is_saved=folder is None) for setting in settings]
 
 

@@ -16,6 +16,7 @@ from tourgrad.cli.options import PROBLEMS, Parser, add_options
 from tourgrad.cli.trainer import build_trainer, listed
 from tourgrad.policies.saving import restore_policy
 from tourgrad.runs.settings import Config, Length, differences, saved_world_size, seconds_in
+from tourgrad.solving.search import Decode, Search
 from tourgrad.training.data import StreamDataModule
 from tourgrad.training.module import PolicyModule, default_recipe
 from tourgrad.training.tsp_data import DEFAULT_CITIES
@@ -33,6 +34,7 @@ _UNUSED = {
     "fit": (),
     "validate": ("estimator", "optimizer", "lr_scheduler", "init_weights", "data.test_file"),
     "test": ("estimator", "optimizer", "lr_scheduler", "init_weights", "data.val_file"),
+    "predict": ("estimator", "optimizer", "lr_scheduler", "init_weights", *_FILES),
     "gradients": ("estimator", "optimizer", "lr_scheduler", "trainer.", "data.test_file"),
     "solve": ("estimator", "optimizer", "lr_scheduler", "trainer.", "data."),
 }
@@ -48,7 +50,7 @@ class TrainingCLI(LightningCLI):
         self.command = command
         self._layers, self._flags, files = layers.from_arguments(arguments)
         self.given = layers.values(layers.merge(self._layers))
-        with_data = command in ("validate", "test")
+        with_data = command in ("validate", "test", "predict")
         self._starts = (
             starts.to_fit(self.given)
             if command == "fit"
@@ -102,7 +104,7 @@ class TrainingCLI(LightningCLI):
         _check_one_optimizer(layers.values(merged))
         self.parser = self._new_parser()
         self.add_default_arguments_to_parser(self.parser)
-        add_options(self.parser, problem)
+        add_options(self.parser, problem, self.command)
         try:
             self.config = self.parser.parse_args([s.option for s in merged] + self._flags)
         except argparse.ArgumentError as error:
@@ -133,7 +135,9 @@ class TrainingCLI(LightningCLI):
 
     def _leave_out_training_data(self) -> None:
         data = self.config.data
-        data.grow_from = data.predict_file = None
+        data.grow_from = None
+        if self.command != "predict":
+            data.predict_file = None
         data.compute_optima &= "data.compute_optima" in self.given
         if data.val_file or data.test_file or (self.command == "test" and data.num_cities):
             data.train_file = None
@@ -147,6 +151,7 @@ class TrainingCLI(LightningCLI):
         except ValueError as error:
             raise ValueError(_shorten(str(error))) from error
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+        self.model.search = _search(self.config)
         if self.start.path and not self.start.resumes:
             restore_policy(self.start.checkpoint, self.model.policy)
         if self.config.get("optimizer") or self.config.get("lr_scheduler"):
@@ -191,6 +196,12 @@ class TrainingCLI(LightningCLI):
         return changed
 
 
+def _search(config: Any) -> Search:
+    implied: Decode = "regions" if config.rounds else "beam" if config.width else "greedy"
+    seed = int(config.seed_everything)
+    return Search(config.decode or implied, config.width, config.symmetries, seed, config.rounds)
+
+
 def _configuring(optimizer_spec: Any, scheduler_spec: Any) -> Any:
     """A `configure_optimizers` as any LightningCLI's, but with our optimiser as the default."""
 
@@ -214,11 +225,12 @@ def _check_problem(problem: str, start: starts.Start) -> None:
 
 
 def _check_split(command: str, settings: layers.Layer) -> None:
-    """A file that is typed for the other split alone was surely meant for this one."""
-    own, other = {"validate": ("val", "test"), "test": ("test", "val")}.get(command, ("", ""))
+    """A file that is typed for another split alone was surely meant for this one."""
+    own = {"validate": "val", "test": "test", "predict": "predict"}.get(command)
     typed = {setting.key for setting in settings if not setting.is_bundled}
-    if f"data.{other}_file" in typed and f"data.{own}_file" not in typed:
-        raise ValueError(f"{command} reads --data.{own}_file, not --data.{other}_file")
+    for other in ("val", "test", "predict") if own and f"data.{own}_file" not in typed else ():
+        if f"data.{other}_file" in typed:
+            raise ValueError(f"{command} reads --data.{own}_file, not --data.{other}_file")
 
 
 def _check_classes_named(settings: dict[str, Any]) -> None:

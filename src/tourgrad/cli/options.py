@@ -1,9 +1,10 @@
-"""The options of `fit`, `validate` and `test`."""
+"""The options of `fit`, `validate`, `test` and `predict`."""
 
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from jsonargparse import ActionYesNo
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 from torch import nn
@@ -12,6 +13,7 @@ from tourgrad.arguments import build
 from tourgrad.estimators import Estimator
 from tourgrad.policies.saving import PRETRAINED, PRETRAINED_CVRP
 from tourgrad.problems.base import Problem
+from tourgrad.solving.search import Decode
 from tourgrad.training.cvrp_data import CVRPDataModule
 from tourgrad.training.cvrp_module import CVRPModule
 from tourgrad.training.data import ProblemDataModule, StreamDataModule
@@ -43,7 +45,7 @@ class Parser(LightningArgumentParser):
         )
 
 
-def add_options(parser: LightningArgumentParser, problem: str) -> None:
+def add_options(parser: LightningArgumentParser, problem: str, command: str) -> None:
     """`problem` is the name of a built-in one, or the path of a class."""
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.set_defaults({"trainer.num_sanity_val_steps": 0, "trainer.enable_model_summary": False})
@@ -70,6 +72,19 @@ def add_options(parser: LightningArgumentParser, problem: str) -> None:
         "init_weights": "A checkpoint, or pretrained, whose policy a new run starts from.",
     }.items():
         parser.add_argument(f"--{name}", type=str | None, help=text)
+    parser.add_argument(
+        "--decode",
+        type=Decode | None,
+        help="To evaluate by. If unset: beam for a width, regions for rounds, or else greedy.",
+    )
+    for name, text in {
+        "width": "Tours for each view or region. If unset, by the decode and the size.",
+        "symmetries": "Symmetric views to search. If unset, 1 for greedy, and else up to 32.",
+        "rounds": "The effort of regions.",
+    }.items():
+        parser.add_argument(f"--{name}", type=int | None, help=text)
+    if command != "fit":
+        parser.add_argument("--json", action=ActionYesNo, nargs="?", help="Print only JSON.")
     parser.add_argument(
         "--checkpoint_seconds", type=float, default=300, help="The longest time between saves."
     )

@@ -15,6 +15,7 @@ from tourgrad.runs import slurm
 from tourgrad.runs.directory import RunDirectory
 from tourgrad.runs.settings import FORMAT_1_DEFAULTS, FREE, LENGTH, Config, saved_settings
 from tourgrad.training.checkpoint import holds_run
+from tourgrad.training.evaluation import SEARCH_SETTINGS
 
 Given = dict[str, Any]
 
@@ -78,7 +79,8 @@ def to_evaluate(given: Given, config_files: list[Path], with_data: bool) -> Star
     for file in config_files:
         if not path and file.name == "config.yaml":
             path = RunDirectory(file.parent).finest
-    return Start(path, takes=("problem", "model.policy", "model.cost", *["data."] * with_data))
+    judged_by = ("data.", "seed_everything", *SEARCH_SETTINGS) if with_data else ()
+    return Start(path, takes=("problem", "model.policy", "model.cost", *judged_by))
 
 
 def to_fit(given: Given) -> Iterator[Start]:

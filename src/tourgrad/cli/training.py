@@ -1,4 +1,4 @@
-"""`tourgrad fit`, `validate` and `test`."""
+"""`tourgrad fit`, and the way to the other commands of Lightning's."""
 
 import contextlib
 import logging
@@ -14,7 +14,9 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import distributed
 
 from tourgrad.cli import layers, starts, trust
+from tourgrad.cli.evaluating import evaluate
 from tourgrad.cli.lightning import TrainingCLI
+from tourgrad.cli.options import PROBLEMS
 from tourgrad.cli.processes import follow_parent, is_global_zero, quieten
 from tourgrad.cli.progress_bar import describe_results
 from tourgrad.cli.trainer import listed
@@ -35,7 +37,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
         cli = TrainingCLI(parser.prog.split()[-1], arguments, parser.description)
         torch.set_float32_matmul_precision(cli.config.matmul_precision)
         if cli.command != "fit":
-            _evaluate(cli)
+            evaluate(cli)
         elif cli.config.trainer.fast_dev_run:
             _try_out(cli)
         else:
@@ -53,13 +55,6 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
         if not re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
             raise
         raise ValueError("stopped because another rank has ended") from error
-
-
-def _evaluate(cli: TrainingCLI) -> None:
-    if not cli.start.path:
-        raise ValueError("give --ckpt_path FILE, --ckpt_path pretrained or --run_dir DIR")
-    trainer = cli.build_trainer([], logger=cli.config_init.trainer.logger or False)
-    getattr(trainer, cli.command)(cli.model, datamodule=cli.datamodule)
 
 
 def _try_out(cli: TrainingCLI) -> None:
@@ -174,12 +169,10 @@ def _summarise(cli: TrainingCLI, trainer: Trainer, directory: RunDirectory) -> N
     config = [] if is_plain else ["--config", directory.config_file]  # allows the user's classes
     commands = {"curves": shlex.join(["tensorboard", "--logdir", str(directory.path)])}
     if checkpoint := directory.finest:
-        is_tsp, own = isinstance(data, TSPDataModule), [*config, "--run_dir", directory.path]
-        evaluate = (
-            "validate" if isinstance(data, TSPDataModule) and not data.has_test_set else "test"
-        )
-        commands[evaluate] = _command(evaluate, *own)
-        if is_tsp:
+        own = [*config, "--run_dir", directory.path]
+        judge = "test" if getattr(data, "has_test_set", True) else "validate"
+        commands[judge] = _command(judge, *own)
+        if cli.config.problem in (None, *PROBLEMS):
             commands["solve"] = _command("solve", "FILE", *config, "--checkpoint", checkpoint)
         commands["gradients"] = _command("gradients", "--config", directory.config_file)
         if longer := _longer(cli):

@@ -89,8 +89,12 @@ class Problem(Recorded, ABC):
         """Refuse a policy that cannot learn this cost."""
         return
 
+    def check_sequences(self, policy: nn.Module, batch: Any, sequences: Tensor) -> None:
+        """Refuse `sequences[batch, length]` that a search found, if they are no solutions."""
+        return
+
     def greedy(self, policy: nn.Module, batch: Any) -> Tensor:
-        """The `[batch, 1, length]` sequences that a policy is judged by."""
+        """The `[batch, 1, length]` sequences that a policy is judged by, without a search."""
         with evaluating(policy):
             return self.apply(policy, batch).greedy().sequences
 

@@ -12,6 +12,7 @@ from tourgrad.arguments import arguments
 from tourgrad.output import remove_partial_writes
 from tourgrad.policies.saving import KEY, PathLike, read_checkpoint
 from tourgrad.runs.signals import Preempted, Watch
+from tourgrad.training.evaluation import SEARCH_SETTINGS, search_settings
 from tourgrad.training.module import policy_module
 from tourgrad.training.monitor import tensorboard_writers
 from tourgrad.training.progress import callbacks_of, is_ending
@@ -37,7 +38,8 @@ class Checkpointer(Checkpoint):
         self._stopping = self._finished = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._progress = policy_module(pl_module).progress
+        module = policy_module(pl_module)
+        self._progress, self._search = module.progress, search_settings(module.search)
         if stage == "fit":
             self._watch.listen(trainer)
 
@@ -62,13 +64,11 @@ class Checkpointer(Checkpoint):
         return str(self.best) if self.best.exists() else ""
 
     def _take_over_directory(self, trainer: Trainer) -> float:
-        """Set aside what another run saved, or other data judged best. Returns the best cost."""
+        """Set aside what another run saved, or judged by other rules. Returns the best cost."""
         saved = {path: _own_part(path) for path in (self.last, self.best) if path.exists()}
         others = [p for p in saved if saved[p].get("progress", {}).get("run") != self._progress.run]
-        data = arguments(trainer.datamodule)  # type: ignore[attr-defined]
-        if self.best in saved.keys() - others and _judge(
-            saved[self.best]["config"].get("data", {})
-        ) != _judge(data):
+        now = {"data": arguments(trainer.datamodule)} | self._search  # type: ignore[attr-defined]
+        if self.best in saved.keys() - others and _judge(saved[self.best]["config"]) != _judge(now):
             others.append(self.best)
         for number in itertools.count(1):
             names = {path: path.with_stem(f"{path.stem}-v{number}") for path in others}
@@ -136,10 +136,12 @@ class Checkpointer(Checkpoint):
         self._watch.stop_listening()
 
 
-def _judge(data: dict[str, Any]) -> list[Any]:
-    """The settings of a DataModule that decide its validation set."""
+def _judge(config: dict[str, Any]) -> list[Any]:
+    """The settings that decide the validation set, and how it is searched."""
+    data = config.get("data", {})
     size = data.get("num_cities") or data.get("num_customers") or DEFAULT_CITIES
-    return [size, *map(data.get, ("layout", "capacity", "val_size", "val_file", "train_file"))]
+    own = map(data.get, ("layout", "capacity", "val_size", "val_file", "train_file"))
+    return [size, *own, *map(config.get, SEARCH_SETTINGS)]
 
 
 def _own_part(path: Path) -> dict[str, Any]:

@@ -80,7 +80,9 @@ class Search:
         with evaluating(policy):
             parts = (select(batch, rows) for rows in self.chunks(problem, policy, batch))
             parts = (apply_to_collection(part, Tensor, Tensor.to, device) for part in parts)
-            return torch.cat([self._best(problem, policy, part) for part in parts])
+            found = torch.cat([self._best(problem, policy, part) for part in parts])
+        problem.check_sequences(policy, batch, found)
+        return found
 
     def tours(self, problem: Problem, policy: nn.Module, batch: Any) -> int | None:
         """How many whole sequences are drawn for each instance: no number, for `regions`."""

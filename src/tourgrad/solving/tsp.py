@@ -81,8 +81,10 @@ class TSP(Problem):
         return over_tours(network, batch)
 
     def greedy(self, policy: nn.Module, batch: Batch) -> Tensor:
-        tours = Search("greedy").best(self, policy, batch)
-        return check_tours(policy, tours, batch.num_cities)[:, None]
+        return Search("greedy").best(self, policy, batch)[:, None]
+
+    def check_sequences(self, policy: nn.Module, batch: Batch, sequences: Tensor) -> None:
+        check_tours(policy, sequences, batch.num_cities)
 
     def size(self, batch: Batch) -> int:
         return batch.num_cities

@@ -20,16 +20,17 @@ from tourgrad.networks import evaluating, trained_weights
 from tourgrad.policies import Policy, saving
 from tourgrad.problems.base import BlackBox, Problem
 from tourgrad.problems.tsp.costs import BUILT_IN
-from tourgrad.ranks import world_size
+from tourgrad.ranks import interleave, world_size
 from tourgrad.seeds import Stream, derive
+from tourgrad.solving.search import Search
 from tourgrad.training import checkpoint as checkpoints
 from tourgrad.training import support
 from tourgrad.training.data import Epoch, StreamDataModule
 from tourgrad.training.entropy import entropy_scale
+from tourgrad.training.evaluation import Evaluation, best_found, is_greedy, search_settings
 from tourgrad.training.guard import Guard
 from tourgrad.training.held_out import from_validation
 from tourgrad.training.metered import Metered
-from tourgrad.training.metrics import Results
 from tourgrad.training.monitor import Monitor, Pictures
 from tourgrad.training.optimizer import (
     MuonAdam,
@@ -129,6 +130,8 @@ class PolicyModule(Recorded, LightningModule):
         self.max_grad_norm, self.compile_mode = max_grad_norm, compile_mode
         self.scored_share = scored_share
         self.estimator: Estimator | None = None
+        self.search = Search("greedy")  # how validation, test and prediction decode
+        self.evaluation: Evaluation | None = None  # the latest
         self.auxiliary = nn.ModuleDict()  # the estimator's network, if it has one
         self.strict_loading = False  # it may be missing. The policy's weights are checked.
         self.progress = Progress(seed=torch.initial_seed())
@@ -174,6 +177,8 @@ class PolicyModule(Recorded, LightningModule):
         self._starts_trained = saving.trained_cost(self.policy) is not None
         if self._starts_trained:  # the best checkpoint must beat the weights that it began with
             self.trainer.num_sanity_val_steps = math.inf
+        elif not is_greedy(self.search):  # one that cannot be made fails now, not after an epoch
+            self.trainer.num_sanity_val_steps = self.trainer.num_sanity_val_steps or 1
 
     def _bind(self, estimator: Estimator) -> None:
         self._task = Metered(self.problem, self.progress)
@@ -289,17 +294,16 @@ class PolicyModule(Recorded, LightningModule):
                 clip(weights, limit, foreach=True)
 
     def on_validation_start(self) -> None:
-        self._results = Results("test" if self.trainer.testing else "val", self.device)
+        split: Literal["val", "test"] = "test" if self.trainer.testing else "val"
+        self.evaluation = Evaluation(split, self.search, self.problem, self.policy)
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        batch = self.problem.accept(batch)
-        cost = torch.empty(0, dtype=torch.float64, device=self.device)
-        if not is_empty(batch):
-            cost = self.problem.evaluate(batch, self.problem.greedy(self.policy, batch))[:, 0]
-        self._results.add(dataloader_idx, cost, self.problem.reference(batch))
+        assert self.evaluation is not None
+        self.evaluation.add(self.problem.accept(batch), batch_idx, dataloader_idx)
 
     def on_validation_epoch_end(self) -> None:
-        results = self._results.compute()
+        assert self.evaluation is not None
+        results = self.evaluation.finish()
         if self.trainer.sanity_checking and not self._starts_trained:
             return
         self.progress.results = results
@@ -314,8 +318,19 @@ class PolicyModule(Recorded, LightningModule):
     on_test_epoch_end = on_validation_epoch_end
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Any:
-        """The batch's `[batch, length]` greedy sequences."""
-        return self.problem.greedy(self.policy, self.problem.accept(batch))[:, 0]
+        """The batch's best `[batch, length]` sequences."""
+        batch = self.problem.accept(batch)
+        if is_empty(batch):
+            return torch.empty(0, 0, dtype=torch.long, device=self.device)
+        counters = (dataloader_idx, batch_idx)
+        return best_found(self.search, self.problem, self.policy, batch, *counters)[:, 0]
+
+    def records(self, batch: Any, predicted: Any) -> list[dict[str, Any]]:
+        """What `tourgrad predict` prints for all ranks' shares of a batch."""
+        batch, sequences = self.problem.accept(batch), predicted[:, None]
+        costs = self.problem.evaluate(batch, sequences)[:, 0].tolist() if len(predicted) else []
+        pairs = zip(predicted.tolist(), costs, strict=True)
+        return interleave([{"sequence": sequence, "cost": cost} for sequence, cost in pairs])
 
     def on_save_checkpoint(self, checkpoint: saving.Checkpoint) -> None:
         own = checkpoint[saving.KEY] = saving.header(self.policy, self.problem.name)
@@ -327,11 +342,12 @@ class PolicyModule(Recorded, LightningModule):
         config["data"] = arguments(self.trainer.datamodule)  # type: ignore[attr-defined]
         config["data"].pop("problem", None)
         config["trainer"] = length_settings(self.trainer)
+        config |= search_settings(self.search)
         own["progress"] = dataclasses.asdict(self.progress)
         own["arguments"] = {k: v for k, v in arguments(self).items() if k not in _OWN_ARGUMENTS}
         own["entropy_scales"] = dict(self._entropy_scales)
         if self.estimator and self.estimator.updates_per_draw > 1:
-            own["draws"] = self._replay.gather()
+            own["draws"] = self._replay.state()
 
     def on_load_checkpoint(self, checkpoint: saving.Checkpoint) -> None:
         saving.upgrade(checkpoint, "the file")

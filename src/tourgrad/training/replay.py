@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from lightning_utilities import apply_to_collection
 from pytorch_lightning.utilities import move_data_to_device
-from torch import Tensor, distributed
+from torch import Tensor
 
 from tourgrad.estimators import Draw, Objective
 from tourgrad.estimators.base import Task
-from tourgrad.ranks import rank, world_size
+from tourgrad.ranks import gather, rank, world_size
 
 Saved = dict[str, Any]
 
@@ -53,7 +53,7 @@ class Replay:
                 draw.raw_cost = saved["raw_cost"]
                 self.keep(draw, range(*saved["due"]))
 
-    def gather(self) -> list[list[Saved]]:
+    def state(self) -> list[list[Saved]]:
         """All ranks' draws, less those whose batch holds more than tensors and plain values."""
         plain = Tensor | str | int | float | None
         own = [
@@ -61,10 +61,7 @@ class Replay:
             for saved in (*self._saved, *map(_to_save, self._kept))
             if all(isinstance(part, plain) for part in saved["batch"])
         ]
-        of_each_rank = [own] * world_size()
-        if world_size() > 1:
-            distributed.all_gather_object(of_each_rank, own)
-        return of_each_rank
+        return gather(own)
 
 
 def _to_save(kept: _Kept) -> Saved:

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import distributed, nn
+from torch import nn
 
 from tourgrad.problems.tsp.costs import TOUR_LENGTH
 from tourgrad.problems.tsp.instances import Instance
-from tourgrad.ranks import rank, world_size
-from tourgrad.solving.search import Search
+from tourgrad.problems.tsp.references import references
+from tourgrad.ranks import interleave, rank, world_size
 from tourgrad.solving.tours import Solution, find_tours
 from tourgrad.solving.tsp import TSP
+from tourgrad.solving.writers import record
 from tourgrad.training.module import PolicyModule
 from tourgrad.training.tsp_data import Unsolved
 
@@ -35,7 +36,6 @@ class TSPModule(PolicyModule):
         super().__init__(policy=policy, cost=None, problem=tsp, **recipe)
         tsp.settle_frame(self.policy)
         self.cost = tsp.tour_cost
-        self.search = Search("greedy")  # how `Trainer.predict` decodes
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> list[Solution]:
         """The solutions of a batch. A file's are shared among the ranks, and each gets all."""
@@ -44,9 +44,9 @@ class TSPModule(PolicyModule):
             rows = enumerate(batch.coords.to("cpu", torch.float64).numpy())
             instances = [Instance(f"instance[{i}]", coords, batch.metric) for i, coords in rows]
             return find_tours(self._tsp, self.policy, instances, self.search)
-        ranks = world_size()
-        share = find_tours(self._tsp, self.policy, batch.instances[rank() :: ranks], self.search)
-        shares: list[Any] = [share] * ranks
-        if ranks > 1:
-            distributed.all_gather_object(shares, share)
-        return [shares[i % ranks][i // ranks] for i in range(len(batch.instances))]
+        share = batch.instances[rank() :: world_size()]
+        return interleave(find_tours(self._tsp, self.policy, share, self.search))
+
+    def records(self, batch: Any, predicted: list[Solution]) -> list[dict[str, Any]]:
+        known = references([solution.instance for solution in predicted])
+        return [record(*pair, with_file=True) for pair in zip(predicted, known, strict=True)]
