@@ -104,9 +104,9 @@ def test_a_run_moves_between_the_device_and_the_cpu(device, tourgrad):
     assert [point.step for point in events("run").Scalars("val/cost")] == [5, 10, 15]
 
 
-@pytest.mark.parametrize("command", ["validate", "test"])
+@pytest.mark.parametrize("command", ["validate --width=2 --symmetries=2", "test"])
 def test_an_evaluation_gives_the_cpus_gap(device, tourgrad, command):
-    arguments = [command, "--ckpt_path=pretrained", "--data.num_cities=20"]
+    arguments = [*command.split(), "--ckpt_path=pretrained", "--data.num_cities=20"]
     arguments += ["--data.val_size=50", "--data.test_size=50"]
     there, here = (
         float(re.search(r"gap_percent\D+([\d.]+)", output)[1])
