@@ -12,11 +12,8 @@ from tourgrad.runs.directory import read_mapping
 from tourgrad.runs.settings import Config, Length, differences, flatten
 
 _FILE = "report.yaml"
-_SINCE_FORMAT_1 = {  # settings that its configs lack, and the values that mean the same
-    "model.policy.foresight": False,
-    "model.policy.edge_network": False,
-    "model.scored_share": 1.0,
-}
+# A setting that came after a run was off in it. That is false or 0, unless it is listed here.
+_OFF = {"model.scored_share": 1.0}
 
 
 @dataclass
@@ -60,11 +57,9 @@ class Plan:
 
 
 def _changes(had: Config, planned: Config) -> str:
-    changed = differences(had, planned, given=[key for key, _ in flatten(planned)])
+    switched_on = [key for key, value in flatten(planned) if value != _OFF.get(key, 0)]
+    changed = differences(had, planned, given=switched_on)
     changed.pop("seed_everything", None)
     if Length.of(had) != Length.of(planned):
         changed["the length"] = (Length.of(had), Length.of(planned))
-    changed = {
-        key: pair for key, pair in changed.items() if pair != (None, _SINCE_FORMAT_1.get(key))
-    }
     return "; ".join(f"{key} {old}, not {new}" for key, (old, new) in changed.items())

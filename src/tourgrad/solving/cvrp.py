@@ -55,10 +55,11 @@ class CVRP(Problem):
         return network(batch)
 
     def greedy(self, policy: nn.Module, batch: CVRPBatch) -> Tensor:
-        sequences = Search("greedy").best(self, policy, batch)
+        return Search("greedy").best(self, policy, batch)[:, None]
+
+    def check_sequences(self, policy: nn.Module, batch: CVRPBatch, sequences: Tensor) -> None:
         if not isinstance(policy, RoutePolicy):  # whose masks rule out all else
             check_solutions(batch, sequences)
-        return sequences[:, None]
 
     def size(self, batch: CVRPBatch) -> int:
         return batch.num_customers
