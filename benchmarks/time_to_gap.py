@@ -36,34 +36,32 @@ def fresh(name):
     return RESULTS / name
 
 
-def against_pomo():
+def against_pomo(recipes=("published", "tuned")):
     """Each point of ours is a whole default run, since its schedule needs an end."""
-    with Worker("rl4co") as peer:
-        pomo = [
-            [s, gap(one), gap(best)]
-            for s, one, best in peer("pomo", seconds=POMO_SECONDS, count=COUNT)
-        ]
     header("run", "training s", "command s", *(f"gap %, {measure}" for measure in MEASURES))
-    row("rl4co POMO", f"{pomo[-1][0]:.0f}", "", *(f"{x:.3f}" for x in pomo[-1][1:]))
+    peers = {f"rl4co POMO, {recipe}": _pomo(recipe) for recipe in recipes}
+    for name, points in peers.items():
+        row(name, f"{points[-1][0]:.0f}", "", *(f"{x:.3f}" for x in points[-1][1:]))
     ours = []
-    for steps in (50, 100, 200, 400):
+    for steps in (50, 70, 100, 140, 200, 400):
         directory = fresh(f"steps-{steps}")
         wall, log = fit(directory, f"--trainer.max_steps={steps}")
         gaps = [test_gap(directory), test_gap(directory, decode="beam", width=20)]
         ours.append([log["progress/seconds"][-1], *gaps, wall])
-        row(
-            f"tourgrad, {steps} steps",
-            f"{ours[-1][0]:.1f}",
-            f"{wall:.1f}",
-            *(f"{x:.3f}" for x in gaps),
-        )
+        times = (f"{seconds:.1f}" for seconds in (ours[-1][0], wall))
+        row(f"tourgrad, {steps} steps", *times, *(f"{x:.3f}" for x in gaps))
     for column, measure in enumerate(MEASURES, 1):
-        if first := next((point for point in ours if point[column] <= pomo[-1][column]), None):
-            sooner = [f"{pomo[-1][0] / seconds:.0f}x" for seconds in (first[0], first[-1])]
+        best = min(points[-1][column] for points in peers.values())
+        if first := next((point for point in ours if point[column] <= best), None):
+            sooner = [f"{POMO_SECONDS / seconds:.0f}x" for seconds in (first[0], first[-1])]
             print(f"\n{measure}: {sooner[0]} sooner, or {sooner[1]} with our start-up counted")
-    (RESULTS / "pomo.json").write_text(
-        json.dumps({"rl4co POMO": pomo, "tourgrad, short runs": ours})
-    )
+    (RESULTS / "pomo.json").write_text(json.dumps({"tourgrad, short runs": ours} | peers))
+
+
+def _pomo(recipe):
+    with Worker("rl4co") as peer:
+        points = peer("pomo", seconds=POMO_SECONDS, count=COUNT, tuned=recipe == "tuned")
+    return [[seconds, gap(one), gap(best)] for seconds, one, best in points]
 
 
 def plot():
@@ -73,7 +71,7 @@ def plot():
         for column, axes in enumerate(panels[:2], 1):
             axes.plot(
                 *zip(*((p[0], p[column]) for p in points), strict=True),
-                f"C{1 - index}o-",
+                f"C{[0, 1, 3][index]}o-",
                 label=name,
             )
     for axes, name in [(panels[0], "tsp20-best"), (panels[2], "tsp50")]:
@@ -81,9 +79,9 @@ def plot():
             curves, label = read_run(directory).curves, None if index else f"{name}, validation"
             axes.plot(curves["seconds"], curves[GAP], "C2.-", label=label)
     titles = [*(f"20 cities, {measure}" for measure in MEASURES), "50 cities, one trajectory"]
-    for axes, title, published in zip(panels, titles, [0.28, None, 1.76], strict=True):
+    for axes, title, published in zip(panels, titles, [0.34, None, 1.76], strict=True):
         if published:
-            axes.axhline(published, color="grey", linestyle=":", label="published Attention Model")
+            axes.axhline(published, color="grey", linestyle=":", label="Attention Model, in its paper")
         axes.set(title=title, xscale="log", xlabel="training seconds on 2 cores", ylabel="gap, %")
         plain_log_axis(axes)
         axes.xaxis.set_major_formatter("{x:g}")
