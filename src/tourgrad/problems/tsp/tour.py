@@ -16,8 +16,6 @@ from tourgrad.problems.tsp.regions import Indices
 
 _FARTHEST_REACH = 3000  # cities, among which a region's longest edges are chosen
 _WIDE_SHARE = 0.4  # of the regions, which cut long edges
-_SHUN = 1.0
-_SLACK = [-1e-12]
 _WIDE_KINDS = 4  # reaches in each proposal
 
 
@@ -61,7 +59,7 @@ class Tour:
 
     def propose(self, count: int, size: int) -> Proposal:
         """Up to `count` regions of `size` cities, around those that have been tried least."""
-        chances = (1 + self._tries) ** -_SHUN
+        chances = 1 / (1 + self._tries)
         centres = self._generator.choice(len(chances), count, p=chances / chances.sum())
         near, wide = np.split(centres, [math.ceil((1 - _WIDE_SHARE) * count)])
         parts = [self._edges_near(near, size)]
@@ -107,7 +105,7 @@ class Tour:
         as_they_are = torch.arange(orders.shape[1]).expand_as(orders)
         old, new = proposal.batch.edges(torch.stack([as_they_are, orders], 1)).sum(-1).numpy().T
         np.add.at(self._tries, proposal.cities, 1)
-        for region in (new - old).argsort(kind="stable")[: (new < old * (1 + _SLACK[0])).sum()]:
+        for region in (new - old).argsort(kind="stable")[: (new < old * (1 - 1e-12)).sum()]:
             cities = proposal.cities[region]
             before, after = _edges(cities), _edges(cities[orders[region].numpy()])
             if before != after and self._exchange(before - after, after - before):
