@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tourgrad.runs.checkpointer import Checkpointer as Checkpointer
     from tourgrad.solving.api import solve as solve
     from tourgrad.solving.cvrp import CVRP as CVRP
+    from tourgrad.solving.routes import CVRPSolution as CVRPSolution
     from tourgrad.solving.search import Search as Search
     from tourgrad.solving.tours import Solution as Solution
     from tourgrad.training.cvrp_data import CVRPDataModule as CVRPDataModule
@@ -44,6 +45,7 @@ _EXPORTS = {
     "runs.checkpointer": "Checkpointer",
     "problems.cvrp.instances": "CVRPBatch",
     "solving.cvrp": "CVRP",
+    "solving.routes": "CVRPSolution",
     "training.cvrp_data": "CVRPDataModule",
     "training.cvrp_module": "CVRPModule",
     "training.data": "ProblemDataModule",

@@ -5,7 +5,7 @@ import logging
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,11 +43,14 @@ _CONSTRAINTS = (
 
 
 def parse(data: bytes, name: str, suffix: str) -> list[Instance]:
+    return from_values(load(data, suffix, _keys_in_use), name, limited=True)
+
+
+def load(data: bytes, suffix: str, in_use: Callable[[Mapping[str, Any]], list[str]]) -> Any:
+    """What a file holds. Of an archive of arrays, only the keys `in_use` are unpacked."""
     if data.startswith(b"PK") or suffix == ".npz":
-        values = _archive(data)
-    else:
-        values = _npy(data) if data.startswith(b"\x93") or suffix == ".npy" else pickles.load(data)
-    return from_values(values, name, limited=True)
+        return _archive(data, in_use)
+    return _npy(data) if data.startswith(b"\x93") or suffix == ".npy" else pickles.load(data)
 
 
 def from_values(values: Any, name: str, limited: bool = False) -> list[Instance]:
@@ -68,7 +71,7 @@ def from_values(values: Any, name: str, limited: bool = False) -> list[Instance]
 
 def as_coords(values: Any) -> NDArray[np.float64]:
     """One instance's checked coordinates."""
-    if _depth(values) > 2:
+    if depth(values) > 2:
         raise ValueError("an instance's coordinates must have the shape (n, 2)")
     return checked_coords(_as_array(values))
 
@@ -81,13 +84,13 @@ def _instances(values: Any, limited: bool) -> Iterator[Found]:
                 _log.warning(f"Not used as a reference: {key} is not a tour for each instance")
             found = toured or found
         yield from found
-    elif not isinstance(values, list | tuple) or max(map(_depth, values[:4]), default=0) < 2:
+    elif not isinstance(values, list | tuple) or max(map(depth, values[:4]), default=0) < 2:
         check_bytes(4 * math.prod(getattr(values, "shape", ())) * limited)
         coords = checked_coords(_as_array(values))
         yield from ((points, None) for points in coords.reshape(-1, *coords.shape[-2:]))
-    elif _depth(values) > _DEEPEST:
+    elif depth(values) > _DEEPEST:
         raise ValueError("the lists are nested too deeply to be instances")
-    elif len(values) > _FIELDS or len(set(map(_depth, values))) == 1:
+    elif len(values) > _FIELDS or len(set(map(depth, values))) == 1:
         for i, item in enumerate(values):
             with naming(f"instance {i}"):
                 yield from _instances(item, limited)
@@ -97,11 +100,11 @@ def _instances(values: Any, limited: bool) -> Iterator[Found]:
 
 def _from_record(fields: Sequence[Any], limited: bool) -> list[Found]:
     """Coordinates beside their solution: a length or a tour for each instance, and nothing else."""
-    depth = max(map(_depth, fields))
-    coords = next(field for field in fields if _depth(field) == depth)
+    most = max(map(depth, fields))
+    coords = next(field for field in fields if depth(field) == most)
     found = list(_instances(coords, limited))
     others = [field for field in fields if field is not coords and field is not None]
-    lengths = [field for field in others if _depth(field) == depth - 2]
+    lengths = [field for field in others if depth(field) == most - 2]
     toured = [one for field in others if (one := _with_tours(found, field))]
     if len(lengths) > 1 or len(lengths) + len(toured) < len(others):
         raise ValueError(
@@ -114,7 +117,7 @@ def _with_tours(found: list[Found], orders: Any) -> list[Found] | None:
     result: list[Found] = []
     try:
         for (coords, _), order in zip(
-            found, orders if _depth(orders) > 1 else [orders], strict=True
+            found, orders if depth(orders) > 1 else [orders], strict=True
         ):
             cities = _as_array(order[: len(coords) + 2]).tolist()
             result.append((coords, tours.rows(cities, range(1, len(coords) + 1))))
@@ -123,24 +126,38 @@ def _with_tours(found: list[Found], orders: Any) -> list[Found] | None:
     return result
 
 
-def _depth(values: Any) -> int:
+def depth(values: Any) -> int:
     """The number of dimensions, by the first item of each list. A dict counts as an instance."""
-    depth = 0
-    while isinstance(values, list | tuple) and depth <= _DEEPEST:
-        values, depth = values[0] if values else None, depth + 1
-    return depth + (2 if isinstance(values, Mapping) else len(getattr(values, "shape", ())))
+    lists = 0
+    while isinstance(values, list | tuple) and lists <= _DEEPEST:
+        values, lists = values[0] if values else None, lists + 1
+    return lists + (2 if isinstance(values, Mapping) else len(getattr(values, "shape", ())))
 
 
 def _as_array(values: Any) -> NDArray[np.float64]:
-    if _depth(values) > 1 and isinstance(values, list | tuple):
+    if depth(values) > 1 and isinstance(values, list | tuple):
         check_cities(len(values))
-    elif _depth(values) > 1 and hasattr(values, "shape"):
+    elif depth(values) > 1 and hasattr(values, "shape"):
         check_shape(tuple(values.shape))
+    return _converted(values, _as_array)
+
+
+def numbers(values: Any) -> NDArray[np.float64]:
+    """An array of any shape, within the limit on a file's size."""
+    count, first = 1, values
+    for _ in range(_DEEPEST):
+        if isinstance(first, list | tuple) and first:
+            count, first = count * len(first), first[0]
+    check_bytes(4 * count * math.prod(getattr(first, "shape", ())))
+    return _converted(values, numbers)
+
+
+def _converted(values: Any, convert_item: Callable[[Any], Any]) -> NDArray[np.float64]:
     try:
         if isinstance(values, torch.Tensor) and not values.is_complex():
             values = values.detach().cpu().to_dense().double()
         elif isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
-            values = list(map(_as_array, values))
+            values = list(map(convert_item, values))
         elif np.ma.is_masked(values):
             values = values.astype(float).filled(np.nan)
         array = np.asarray(values)
@@ -161,6 +178,13 @@ def _coordinates_in(fields: Mapping[Any, Any]) -> Any:
     return fields[keys[0]]
 
 
+def _keys_in_use(fields: Mapping[str, Any]) -> list[str]:
+    return [
+        _coordinates_in({key: key for key in fields}),
+        *(key for key in _TOURS if key in fields),
+    ]
+
+
 def _npy(data: bytes) -> NDArray[Any]:
     try:
         return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
@@ -170,8 +194,8 @@ def _npy(data: bytes) -> NDArray[Any]:
         raise ValueError(f"not a .npy array of plain numbers: {error}") from error
 
 
-def _archive(data: bytes) -> Any:
-    """What `torch.save` or `numpy.savez` wrote. Of the latter, only what is used is unpacked."""
+def _archive(data: bytes, in_use: Callable[[Mapping[str, Any]], list[str]]) -> Any:
+    """What `torch.save` or `numpy.savez` wrote."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = archive.infolist()
@@ -183,10 +207,8 @@ def _archive(data: bytes) -> Any:
                     "archives and workbooks are not read: unpack it, or save it as CSV"
                 )
             fields = {member.filename.removesuffix(".npy"): member for member in members}
-            used = [_coordinates_in(fields), *(fields[key] for key in _TOURS if key in fields)]
-            check_bytes(sum(member.file_size for member in used))
-            return {
-                key: _npy(archive.read(member)) for key, member in fields.items() if member in used
-            }
+            used = {key: fields[key] for key in in_use(fields)}
+            check_bytes(sum(member.file_size for member in used.values()))
+            return {key: _npy(archive.read(member)) for key, member in used.items()}
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(f"the archive is damaged: {error}") from error

@@ -15,8 +15,10 @@ _WORDS = {
     "x": r"x|x ?(coord|pos)\w*|(coord|pos)\w*x|east|easting",
     "y": r"y|y ?(coord|pos)\w*|(coord|pos)\w*y|north|northing",
     "z": r"z|z ?(coord|pos)\w*|(coord|pos)\w*z",
-    "id": r"id|(city|node|point|stop) ?id|no|nr|number|index|node",
-    "name": r"name|(city|stop) ?name|city|label|location|place|stop",
+    "id": r"id|(city|node|point|stop|customer) ?id|no|nr|number|index|node",
+    "name": r"name|(city|stop|customer) ?name|city|customer|label|location|place|stop",
+    "demand": r"demands?",
+    "load": r"load|quantity|qty|weight|bedarf|menge",
     "instance": r"instance( ?(id|idx|index|name|no|nr|number))?|(inst|problem|graph) ?(id|idx)",
 }
 _AXES = {GREAT_CIRCLE: ("lat", "lon"), EUCLIDEAN: ("x", "y")}
@@ -37,6 +39,17 @@ def mentioning(header: Sequence[str], role: str) -> list[int]:
     """The columns that have a word for `role` in their name."""
     pattern = re.compile(rf"\b({_WORDS[role]})\b")
     return [column for column, cell in enumerate(header) if pattern.search(words(cell))]
+
+
+def demands(header: Sequence[str]) -> int:
+    """The one column of a CVRP's demands."""
+    roles = (find(header, role) for role in ("demand", "load") for find in (named, mentioning))
+    found = next(filter(None, roles), [])
+    if len(found) != 1:
+        listed = " or ".join(repr(header[column][:24]) for column in found)
+        cause = f"the demands may be {listed}" if found else "no column holds demands"
+        raise ValueError(f"{cause}: name one column `demand`")
+    return found[0]
 
 
 def labels(header: Sequence[str]) -> list[int]:

@@ -21,11 +21,11 @@ _OTHER_PROBLEM = r"demand|prize|time ?window|tw|(ready|due) ?time|backhaul|lineh
 
 @contextlib.contextmanager
 def naming(place: object) -> Iterator[None]:
-    """Put a file or a line in front of the errors about it."""
+    """Put a file or a line, unless it is None, in front of the errors about it."""
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{place}: {error}") from error
+        raise ValueError(error if place is None else f"{place}: {error}") from error
 
 
 def unzipped(path: Path) -> Path:

@@ -6,16 +6,19 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from tourgrad.formats import arrays, known, pointer, table, tsplib
 from tourgrad.formats.columns import Choice, Columns
 from tourgrad.formats.common import naming, read_bytes, to_text, unzipped
+from tourgrad.problems.cvrp.instances import CVRPInstance
 from tourgrad.problems.tsp.instances import Instance
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
+Read = TypeVar("Read", Instance, CVRPInstance)
 
 _log = logging.getLogger(__name__)
 
@@ -65,9 +68,17 @@ def read_each(
 
 
 def _check_applied(instances: list[Instance], columns: Columns | None, optima: File | None) -> None:
-    if columns is not None and not any(instance.columns for instance in instances):
+    used, listed = [one.columns for one in instances], [one.optimum for one in instances]
+    check_applied(used, columns, listed, optima)
+
+
+def check_applied(
+    used: Sequence[object], columns: Columns | None, listed: Sequence[object], optima: File | None
+) -> None:
+    """Refuse `columns` that no instance has `used`, and `optima` that have none `listed`."""
+    if columns is not None and not any(used):
         raise ValueError("columns are chosen in tables, and no file is one")
-    if optima is not None and all(instance.optimum is None for instance in instances):
+    if optima is not None and not any(listed):
         raise ValueError(f"{optima} names none of the instances")
 
 
@@ -77,15 +88,20 @@ def _read_files(
     choice = None if columns is None else Choice(columns)
     given = None if optima is None else known.read_optima(Path(optima))
     beside = functools.cache(known.optima_in)
+    return read_files(
+        files, lambda path: known.attach(_read(path, choice), path, given or beside(path.parent))
+    )
+
+
+def read_files(files: Files, read: Callable[[Path], list[Read]]) -> tuple[list[Read], list[str]]:
+    """What `read` finds in each file, and an error for each file in which it fails."""
     instances, errors = [], []
     for path in instance_files(files):
         try:
             with naming(path):
-                found = _read(path, choice)
+                instances += read(path)
         except ValueError as error:
             errors.append(str(error))
-        else:
-            instances += known.attach(found, path, given or beside(path.parent))
     return _told_apart(instances), errors
 
 
@@ -113,30 +129,36 @@ def _in_folder(folder: Path) -> list[Path]:
     return files
 
 
-def _read(path: Path, choice: Choice | None) -> list[Instance]:
-    name, suffix = unzipped(path).stem, unzipped(path).suffix.lower()
-    data = read_bytes(path)
+def content(path: Path) -> bytes | str:
+    """The bytes of a file of arrays, or the text of any other that may hold instances."""
+    data, suffix = read_bytes(path), unzipped(path).suffix.lower()
     if suffix in _WORKBOOKS:
         raise ValueError("workbooks are not read: save the sheet as CSV")
     if suffix in _MAPS:
         raise ValueError(f"the map format {suffix} is not read: export the points as CSV")
     if suffix in arrays.SUFFIXES or data.startswith(arrays.SIGNATURES):
-        return arrays.parse(data, name, suffix)
+        return data
     text = to_text(data)
-    del data  # as large as the text
     if _MARKUP.match(text):
         raise ValueError(
             "JSON, XML, lists in brackets and map formats such as GeoJSON or GPX are not read: "
             "save a row for each city as CSV"
         )
-    if tsplib.recognises(text):
-        return [tsplib.parse(text, name)]
-    return (
-        pointer.parse(text, name) if pointer.recognises(text) else table.parse(text, name, choice)
-    )
+    return text
 
 
-def _told_apart(instances: list[Instance]) -> list[Instance]:
+def _read(path: Path, choice: Choice | None) -> list[Instance]:
+    name, data = unzipped(path).stem, content(path)
+    if isinstance(data, bytes):
+        return arrays.parse(data, name, unzipped(path).suffix.lower())
+    if tsplib.recognises(data):
+        return [tsplib.parse(data, name)]
+    if pointer.recognises(data):
+        return pointer.parse(data, name)
+    return table.read(data, name, choice).instances
+
+
+def _told_apart(instances: list[Read]) -> list[Read]:
     """Put the file before a name that several files use."""
     uses = Counter(instance.name for instance in instances)
     return [

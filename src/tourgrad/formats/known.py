@@ -127,10 +127,15 @@ def attach(instances: list[Instance], path: Path, optima: dict[str, float]) -> l
 def _optimum(instance: Instance, optima: dict[str, float], *aliases: str) -> float | None:
     # A file with fixed edges may keep the name of the instance without them, as linhp318 does.
     names = aliases if instance.is_constrained else [*aliases, instance.name]
-    keys = (key for name in map(_key, names) for key in (f"{name}/{instance.metric.lower()}", name))
+    return look_up(optima, names, instance.metric)
+
+
+def look_up(optima: dict[str, float], names: Sequence[str], metric: str) -> float | None:
+    """The length that a table has for the first of these names."""
+    keys = (key for name in map(_key, names) for key in (f"{name}/{metric.lower()}", name))
     key = next((key for key in keys if key in optima), None) if optima else None
     return None if key is None else _WHOLE_TOURS.get((key, optima[key]), optima[key])
 
 
 def _key(name: str) -> str:
-    return re.sub(r"(\.(tsp|csv|txt))?(\.gz)?$", "", name.strip().lower())
+    return re.sub(r"(\.(tsp|vrp|csv|txt))?(\.gz)?$", "", name.strip().lower())

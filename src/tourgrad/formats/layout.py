@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     above: list[Row]  # titles and comments
 
 
-def find(text: str, choice: Choice | None) -> Layout:
+def find(text: str, choice: Choice | None, with_demands: bool = False) -> Layout:
     tops = {delimiter: top(text, delimiter) for delimiter in DELIMITERS}
     widest = max((len(row.cells) for rows in tops.values() for row in rows), default=0)
     quoted = re.match(r'".*\n"', text) is not None
@@ -29,6 +29,8 @@ def find(text: str, choice: Choice | None) -> Layout:
     _, layout, pairs = min(headers, key=lambda found: found[0], default=(0, None, []))
     if layout is None or (choice and choice.numbers(widest)):
         return _unnamed(tops, choice, quoted)
+    if not (choice or with_demands):
+        refusals.check_problem(layout.header)
     refusals.check_header(layout.header, pairs, layout.above, chosen=bool(choice))
     return layout
 

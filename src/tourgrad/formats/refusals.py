@@ -21,10 +21,13 @@ _MISSING = re.compile(r"|#?n/?a|null|none|[-?.]+", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
+def check_problem(header: list[str]) -> None:
+    if fault := other_problem(header):
+        raise ValueError(f"{fault}. If that is what you want, {_ASK}")
+
+
 def check_header(header: list[str], pairs: list[Pair], above: list[Row], chosen: bool) -> None:
     """`pairs` are the columns of numbers that the header, or else the user, names."""
-    if not chosen and (fault := other_problem(header)):
-        raise ValueError(f"{fault}. If that is what you want, {_ASK}")
     named = sorted({c for pair in pairs if pair.metric == pairs[0].metric for c in pair.columns})
     if len(named) > 2:
         raise ValueError(

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,17 @@ Ids = Sequence[int | str]
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0)?")
 
 
-def parse(text: str, name: str, choice: columns.Choice | None) -> list[Instance]:
-    found = layout.find(text, choice)
+class Table(NamedTuple):
+    instances: list[Instance]
+    rows: list[Rows]  # of each instance
+    header: list[str]
+    delimiter: str
+    grid: Grid  # without the columns that have been read
+    demands: list[str]  # that column's cells, if it was asked for
+
+
+def read(text: str, name: str, choice: columns.Choice | None, with_demands: bool = False) -> Table:
+    found = layout.find(text, choice, with_demands)
     header, (pair, metric) = found.header, found.pair
     grouping = columns.named(header, "instance")[:1]
     most = None if grouping else MAX_CITIES + 1
@@ -46,12 +55,15 @@ def parse(text: str, name: str, choice: columns.Choice | None) -> list[Instance]
     refusals.check_count(found.above, len(coords), len(groups))
     if not (choice or any(header)):
         refusals.check_bare_numbers(grid, pair, coords)
-    for column in (*pair, *grouping):
+    loads = [columns.demands(header)] if with_demands else []
+    demands = [cell for column in loads for cell in grid.column(column)]
+    for column in (*pair, *grouping, *loads):
         grid.blocks[column].clear()  # frees memory, and leaves the columns that may be labels
     ids = _ids(grid, header, list(groups.values()))
     x, y = (header[column].strip("#, ") or str(column + 1) for column in pair)
     parts = zip(groups.items(), ids, strict=True)
-    return [Instance(key, coords[rows], metric, own, columns=(x, y)) for (key, rows), own in parts]
+    made = [Instance(key, coords[rows], metric, own, columns=(x, y)) for (key, rows), own in parts]
+    return Table(made, list(groups.values()), header, found.delimiter, grid, demands)
 
 
 def _groups(grid: Grid, column: int) -> dict[str, Rows]:

@@ -60,7 +60,7 @@ def parse(text: str, name: str) -> Instance:
     if metric == "GEO":
         common.check_degrees(coords, list(lines.values()))
     else:
-        _check_rounding(coords, metric)
+        check_rounding(coords, metric)
     instance = Instance(header.get("NAME", ("",))[0] or name, coords, metric, list(lines))
     if fixed:
         with common.naming("FIXED_EDGES_SECTION"):
@@ -101,6 +101,8 @@ def _refuse_unsupported(key: str, value: str) -> None:
     word = next(iter(value.split()), "")
     if key == "TYPE" and word == "TOUR":
         raise ValueError("this is a tour and no instance: give it as --reference")
+    if key == "TYPE" and word == "CVRP":
+        raise ValueError("TYPE CVRP is another problem than the TSP: give such files apart")
     if key == "TYPE" and word != "TSP":
         raise ValueError(f"TYPE {word} is not supported, only the symmetric TSP")
     if key == "EDGE_WEIGHT_TYPE" and word == "EXPLICIT":
@@ -117,7 +119,7 @@ def _refuse_unsupported(key: str, value: str) -> None:
         common.check_cities(int(value))
 
 
-def _check_rounding(coords: NDArray[np.float64], metric: str) -> None:
+def check_rounding(coords: NDArray[np.float64], metric: str) -> None:
     """Refuse cities so close together that whole-number lengths cannot tell tours apart."""
     points = np.unique(coords @ [1, 1j])
     if len(points) < 3 or not (coords % 1).any():

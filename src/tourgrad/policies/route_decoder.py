@@ -14,7 +14,8 @@ from tourgrad.policies.frame import of_cities
 
 GAUGES = 12
 
-_CLOSING = 8  # a little more than a fresh policy's urgencies take off, so it seldom closes a route
+_CLOSING = 2  # so that a fresh policy seldom closes a route early
+_USUAL_RIVALS = 6  # the logarithm of their thousandths
 
 
 @dataclass
@@ -23,16 +24,18 @@ class RouteTables:
 
     demands: Tensor  # [batch, n], integers
     capacity: Tensor  # [batch, 1], integers
-    by_last: Tensor  # [batch, last customer, 2 n + width]: attention scores, logits, hidden layer
+    # [batch, last customer, 3 n + width]: the attention's scores, the logits, how much farther from
+    # the depot each customer lies, and the start of the hidden layer.
+    by_last: Tensor
     ahead: Tensor  # [batch, customer, 3 n]: a step's `outlook` sums the rows of the unserved
     values: Tensor  # [batch, n, width]
     keys: Tensor  # [batch, width, 2 n], to go on to a customer and to open a route with it
     gauges: Tensor  # [batch, 3, GAUGES], of the free load, the unserved demand and the slack
     gauge_weights: Tensor  # [GAUGES, width]
-    heads: Tensor  # [width, 2], to close the route and to fill the vehicle
-    filling: Tensor  # [batch, 1, n], each customer's own wish to fill it
+    heads: Tensor  # [width, 4]: a step's wish to close, to fill, to lean outward, and its urgency
+    filling: Tensor  # [batch, 1, n], each customer's own wish to fill the vehicle
     per_demand: Tensor  # [batch, 1, 1], the reciprocal of a typical demand
-    urgency: Tensor  # [1]
+    urgency: Tensor  # [batch, 1, n], how much it matters that a customer may be stranded
 
     def logits(
         self, last: Tensor, mask: Tensor, outlook: Tensor, free: Tensor, unserved: Tensor
@@ -41,18 +44,21 @@ class RouteTables:
         batch, n, width = self.values.shape
         rows = last + torch.arange(0, batch * n, n, device=last.device)[:, None]
         by_last = self.by_last.flatten(0, 1).index_select(0, rows.flatten())
-        scores, direct, hidden = by_last.view(*last.shape, -1).split([n, n, width], -1)
+        scores, direct, outward, hidden = by_last.view(*last.shape, -1).split([n, n, n, width], -1)
         # So much more room may stay empty before it takes another vehicle.
         slack = (free - unserved) % self.capacity
         loads = torch.stack([free, unserved, slack], -1).to(mask.dtype)
         hidden = hidden + (loads @ self.gauges).clamp_(-1, 1) @ self.gauge_weights
         hidden = hidden.baddbmm_((scores + mask).softmax(-1), self.values).relu_()
-        closing, filling = (hidden @ self.heads).split(1, -1)
+        closing, filling, lean, urgency = (hidden @ self.heads).split(1, -1)
         prospects, rivals = outlook.split([2 * n, n], -1)
         onward, opening = prospects.baddbmm(hidden, self.keys).chunk(2, -1)
 
         room = (free[..., None] - self.demands[:, None]).to(mask.dtype)
-        direct = (direct + onward).add_(mask).addcmul_(rivals.log1p(), self.urgency, value=-1)
+        direct = (direct + onward).add_(mask).addcmul_(outward, lean)
+        direct = direct.addcmul_(
+            rivals.log1p().sub_(_USUAL_RIVALS), urgency + self.urgency, value=-1
+        )
         direct = direct.addcmul_(filling + self.filling, (room * self.per_demand).clamp_(max=1) - 1)
         direct = direct.masked_fill_(room < 0, -math.inf)
         return torch.cat([direct, (opening + mask).log_softmax(-1) + (closing - _CLOSING)], -1)

@@ -12,7 +12,7 @@ from tourgrad.problems.tsp.metrics import planar
 VIEWS = 16
 
 _FEATURES = 10
-_TURN = 0.15  # radians between views
+_TURN = 0.2  # radians between views
 _TINY = 1e-30
 
 
@@ -47,18 +47,19 @@ class CustomerEncoder(nn.Module):
         self.geometry = GeometricEncoder(width, heads, layers, feed_forward, True, True)
         self.embed = Linear(_FEATURES, width, bias=False)
 
-    def forward(self, batch: CVRPBatch, view: int = 0) -> tuple[Tensor, Tensor]:
-        """The customers' coordinates in the frame, and their `[batch, n, width]` embeddings."""
+    def forward(self, batch: CVRPBatch, view: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+        """The customers' coordinates, centred distances from the depot, and embeddings."""
         if not isinstance(batch, CVRPBatch):
             raise ValueError("this network is for the CVRP: use it with --problem=cvrp")
         sites = depot_frame(planar(batch.coords, batch.metric), view)
         outward = sites[:, 1:] - sites[:, :1]
         radius = outward.norm(dim=-1)
+        centred = radius - radius.mean(1, keepdim=True)
         demands, capacity = batch.demands.double(), batch.capacity[:, None].double()
         typical = typical_demand(batch)
         features = torch.broadcast_tensors(
             *(outward / radius[..., None].clamp(min=_TINY)).unbind(-1),
-            3 * (radius - radius.mean(1, keepdim=True)),
+            3 * centred,
             (radius + 0.1).log().clamp(max=2),
             2 * (-3 * radius).exp(),
             (demands / typical - 1).clamp(max=4),
@@ -71,7 +72,7 @@ class CustomerEncoder(nn.Module):
         dtype = weight_of(self).dtype
         coords = sites[:, 1:].to(dtype) + 0.5
         added = self.embed(torch.stack([feature.to(dtype) for feature in features], -1))
-        return coords, self.geometry(coords, added=added).to(dtype)
+        return coords, centred.to(dtype), self.geometry(coords, added=added).to(dtype)
 
 
 class RouteCritic(nn.Module):
@@ -85,4 +86,4 @@ class RouteCritic(nn.Module):
             nn.init.zeros_(param)
 
     def forward(self, batch: CVRPBatch) -> Tensor:
-        return self.head(self.encoder(batch)[1].mean(1))[:, 0]
+        return self.head(self.encoder(batch)[2].mean(1))[:, 0]

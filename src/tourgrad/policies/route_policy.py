@@ -38,15 +38,15 @@ class RoutePolicy(Recorded, nn.Module):
         self.project_loads = Linear(width, 4 * width, bias=False)
         self.foresight, self.edge_network = Foresight(width), EdgeNetwork()
         self.gauges = nn.Linear(GAUGES, width)
-        self.heads = nn.Linear(width, 2, bias=False)
-        self.filler = Linear(width, 1, bias=False)
+        self.heads = nn.Linear(width, 4, bias=False)
+        self.wishes = Linear(width, 2, bias=False)
         self.opener = Linear(width, 1, bias=False)
 
     def forward(self, batch: CVRPBatch, view: int = 0) -> RouteDistribution:
         """Each `view` shows the network another mirrored or turned copy of the instances."""
-        coords, embeddings = self.encoder(batch, view)
+        coords, radii, embeddings = self.encoder(batch, view)
         with torch.autocast(coords.device.type, enabled=False):
-            tables = self._tabulate(batch, spaced_distances(coords), embeddings)
+            tables = self._tabulate(batch, spaced_distances(coords), radii, embeddings)
             opening = self.opener(embeddings)[..., 0]
         return RouteDistribution(tables, opening, self.scored_share if self.training else 1.0)
 
@@ -54,7 +54,9 @@ class RoutePolicy(Recorded, nn.Module):
         """Forced starts leave the choice of the first customer without a gradient."""
         self.opener.requires_grad_(False)
 
-    def _tabulate(self, batch: CVRPBatch, distances: Tensor, embeddings: Tensor) -> RouteTables:
+    def _tabulate(
+        self, batch: CVRPBatch, distances: Tensor, radii: Tensor, embeddings: Tensor
+    ) -> RouteTables:
         scale = 1 / math.sqrt(self.width)
         queries, keys, values, logit_keys = self.project(embeddings).chunk(4, -1)
         hidden, onward, opening, neighbours = self.project_loads(embeddings).chunk(4, -1)
@@ -65,20 +67,22 @@ class RoutePolicy(Recorded, nn.Module):
         direct = direct.sub(log_distances, alpha=2)
         prospects, rivals = self.foresight(embeddings, logit_keys, distances).chunk(2, -1)
         openings = neighbours @ opening * (distances / -2).exp()
+        outward = (radii[:, None] - radii[..., None]).mul(math.sqrt(radii.shape[1])).clamp(-2, 2)
+        filling, urgency = self.wishes(embeddings).mT.split(1, 1)
         per_demand = typical_demand(batch).reciprocal().to(embeddings.dtype)
         return RouteTables(
             demands=batch.demands,
             capacity=batch.capacity[:, None],
-            by_last=torch.cat([scores, direct, hidden + self.gauges.bias], -1),
+            by_last=torch.cat([scores, direct, outward, hidden + self.gauges.bias], -1),
             ahead=torch.cat([prospects, openings, rivals], -1),
             values=values.contiguous(),
             keys=torch.cat([scale * onward.mT, opening], -1),
             gauges=_gauges(per_demand, 1 / batch.capacity[:, None].to(per_demand)),
             gauge_weights=_GAUGE_GAIN * self.gauges.weight.T,
             heads=self.heads.weight.T,
-            filling=self.filler(embeddings).mT,
+            filling=filling,
             per_demand=per_demand[..., None] / 1.5,
-            urgency=self.foresight.urgency,
+            urgency=self.foresight.urgency + 0.5 * urgency,
         )
 
 

@@ -2,15 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
+import torch
+from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from tourgrad.formats.common import naming
 from tourgrad.functional import Autoregressive
+from tourgrad.networks import weight_of
 from tourgrad.policies import Policy, RoutePolicy
 from tourgrad.policies.route_encoder import VIEWS, RouteCritic
 from tourgrad.problems.base import Problem
 from tourgrad.problems.cvrp.instances import CVRPBatch
 from tourgrad.problems.cvrp.routes import ROUTE_LENGTH, check_routes, route_length, to_routes
+from tourgrad.solving import route_regions
 from tourgrad.solving.search import Search
 
 if TYPE_CHECKING:
@@ -69,6 +73,16 @@ class CVRP(Problem):
 
     def view(self, policy: nn.Module, batch: CVRPBatch, index: int) -> Autoregressive:
         return policy(batch, index) if index else self.apply(policy, batch)
+
+    def by_regions(
+        self, policy: nn.Module, batch: CVRPBatch, rounds: int, width: int, seed: int
+    ) -> Tensor:
+        here = apply_to_collection(batch, Tensor, Tensor.cpu)
+        plans = route_regions.first_plans(self, policy, here, seed)
+        route_regions.improve(self, policy, plans, rounds, width)
+        sequences = torch.tensor([plan.sequence for plan in plans])
+        self.check_sequences(policy, here, sequences)
+        return sequences.to(weight_of(policy).device)
 
 
 def check_solutions(batch: CVRPBatch, sequences: Tensor) -> None:

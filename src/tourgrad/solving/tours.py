@@ -1,6 +1,5 @@
 """From users' instances, of any sizes and metrics, to their solutions."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,18 +9,15 @@ from numpy.typing import NDArray
 from torch import nn
 
 from tourgrad.formats.common import naming
-from tourgrad.functional.noise import seed_generator
-from tourgrad.networks import weight_of
 from tourgrad.output import track
 from tourgrad.problems.tsp.chains import Chains
 from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH
 from tourgrad.problems.tsp.instances import MAX_CITIES_AT_ONCE, Batch, Instance, group
 from tourgrad.problems.tsp.tour import Tour
 from tourgrad.solving import regions
+from tourgrad.solving.running import budget, interruptible, seeded
 from tourgrad.solving.search import Search
-from tourgrad.solving.tsp import TSP, check_tours
-
-_log = logging.getLogger(__name__)
+from tourgrad.solving.tsp import TSP
 
 _LARGEST_FOR_BEAM = 100
 
@@ -63,7 +59,6 @@ def find_tours(
 ) -> list[Solution]:
     """The solutions, in order. `by_size` lets regions replace the beam where they do better."""
     chains = {at: _chains(one, policy) for at, one in enumerate(instances) if one.is_constrained}
-    device = weight_of(policy).device
     orders: dict[int, NDArray[np.intp]] = {}
     budgets: dict[int, dict[str, Any]] = {}
     tours: dict[int, Tour] = {}
@@ -73,21 +68,18 @@ def find_tours(
         for own in [_for_size(search, tsp, policy, batch.num_cities) if by_size else search]
         for rows in own.chunks(tsp, policy, batch)
     ]
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        seed_generator(device, search.seed)
+    with seeded(policy, search.seed):
         for own, positions, batch in track(parts, "Solving"):
-            budgets |= dict.fromkeys(positions, _budget(own, tsp, policy, batch))
+            budgets |= dict.fromkeys(positions, budget(own, tsp, policy, batch))
             if own.decode == "regions":
                 tours |= zip(
                     positions, regions.first_tours(tsp, policy, batch, own.seed), strict=True
                 )
             else:
-                found = check_tours(policy, own.best(tsp, policy, batch), batch.num_cities)
+                found = own.best(tsp, policy, batch)
                 orders |= zip(positions, found.cpu().numpy(), strict=True)
-    try:
+    with interruptible():
         regions.improve(tsp, policy, list(tours.values()), *search.region_effort)
-    except KeyboardInterrupt:
-        _log.warning("Interrupted: these are the best tours so far.")
     orders |= {at: tour.order for at, tour in tours.items()}
     orders |= {at: own.rows(orders[at]) for at, own in chains.items()}
     return _solutions(tsp, instances, orders, budgets)
@@ -118,15 +110,6 @@ def _for_size(beam: Search, tsp: TSP, policy: nn.Module, cities: int) -> Search:
     if cities <= most or tsp.name != TOUR_LENGTH or not regions.knows_fixed_edges(policy):
         return beam
     return Search("regions", beam.width, beam.symmetries, beam.seed)
-
-
-def _budget(search: Search, tsp: TSP, policy: nn.Module, batch: Batch) -> dict[str, Any]:
-    if search.decode == "regions":
-        return dict(
-            zip(("decode", "rounds", "width"), ("regions", *search.region_effort), strict=True)
-        )
-    width, views = search.effort(tsp, policy, batch)
-    return {"decode": search.decode, "width": width, "symmetries": views, "tours": width * views}
 
 
 def _solutions(

@@ -1,5 +1,6 @@
 """The CVRP's instances for a Trainer: random ones, the standard sets, or a user's files."""
 
+import dataclasses
 import logging
 from typing import Any
 
@@ -7,26 +8,35 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from tourgrad.batches import select
+from tourgrad.formats.cvrp import read_instances
 from tourgrad.policies.decoder import slices
 from tourgrad.problems.cvrp.generation import Layout, random_instances
 from tourgrad.problems.cvrp.instances import (
     MAX_CUSTOMERS,
     MAX_STANDARD_DEMAND,
     CVRPBatch,
+    group,
     standard_capacity,
     standard_set,
 )
-from tourgrad.problems.cvrp.references import cache_lengths, cached_lengths, shipped_lengths
+from tourgrad.problems.cvrp.references import (
+    cache_lengths,
+    cached_lengths,
+    references,
+    shipped_lengths,
+)
 from tourgrad.problems.tsp.instances import Split
 from tourgrad.training.data import Sizes, StreamDataModule
 
 _log = logging.getLogger(__name__)
 
+Files = str | list[str] | None
+
 _DEFAULT_SET_SIZE = 200
 
 
 class CVRPDataModule(StreamDataModule):
-    """Random instances to train on, and the standard sets to evaluate on.
+    """Random instances to train on, and the standard sets or a user's files to evaluate on.
 
     Args:
         num_customers: Customers in a random instance, or a range `[smallest, largest]`, from which
@@ -34,13 +44,17 @@ class CVRPDataModule(StreamDataModule):
         grow_from: A curriculum: instances start with this many customers, and reach
             `num_customers` two thirds into the run.
         capacity: Of a vehicle. If unset, the standard one: 30, 40 and 50 for 20, 50 and 100
-            customers, whose demands are 1 to 9.
+            customers, whose demands are 1 to 9. It also replaces a file's own.
         layout: `mixed` varies the places, the depot, the demands and the capacity of half of the
             training instances.
         batch_size: Instances in a step, on each rank.
         steps_per_epoch: Batches between validations.
-        val_size: Validation instances, of each end of a range of sizes. If unset, 200.
-        test_size: Test instances, which `Trainer.predict` also decodes. If unset, 200.
+        val_size: Validation instances, of each end of a range of sizes. If unset: all of a
+            file, or else 200.
+        test_size: Test instances, which `Trainer.predict` also decodes. If unset: all of a file,
+            or else 200.
+        val_file: Validate on the instances of a file, a folder or a list of them.
+        test_file: Test on such instances.
         compute_references: Solve by PyVRP, and cache, the instances that have no best known
             length, so as to report a gap.
     """
@@ -55,12 +69,14 @@ class CVRPDataModule(StreamDataModule):
         steps_per_epoch: int = 250,
         val_size: int | None = None,
         test_size: int | None = None,
+        val_file: Files = None,
+        test_file: Files = None,
         compute_references: bool = False,
     ) -> None:
         super().__init__(batch_size, steps_per_epoch, val_size, test_size)
         self._sizes = Sizes("num_customers", num_customers, grow_from, 3, MAX_CUSTOMERS)
-        if capacity is not None and capacity < MAX_STANDARD_DEMAND:
-            raise ValueError(f"capacity {capacity} is below the largest random demand, 9")
+        files = {"val": val_file, "test": test_file}
+        self._own = {use: read_instances(given, capacity) for use, given in files.items() if given}
         self.capacity, self.layout, self.compute_references = capacity, layout, compute_references
 
     @property
@@ -68,6 +84,7 @@ class CVRPDataModule(StreamDataModule):
         return self._sizes.ends[-1]
 
     def draw(self, key: int, number: int, first: int, count: int) -> CVRPBatch:
+        self._check_capacity()
         size = self._sizes.at(np.random.default_rng([key, number]).random(), self.progress.fraction)
         return random_instances(key, first, count, size, self.layout, self.capacity)
 
@@ -89,9 +106,19 @@ class CVRPDataModule(StreamDataModule):
         return self.test_dataloader()
 
     def _sets(self, split: Split) -> list[CVRPBatch]:
-        return [self._with_references(self._standard(split, size)) for size in self._sizes.ends]
+        if split not in self._own:
+            return [self._with_references(self._standard(split, size)) for size in self._sizes.ends]
+        own = self._own[split][: self.sizes[split]]
+        pairs = zip(own, references(own), strict=True)
+        own = [dataclasses.replace(one, best_known=found and found.length) for one, found in pairs]
+        return [self._with_references(batch) for _, batch in group(own)]
+
+    def _check_capacity(self) -> None:
+        if self.capacity is not None and self.capacity < MAX_STANDARD_DEMAND:
+            raise ValueError(f"capacity {self.capacity} is below the largest random demand, 9")
 
     def _standard(self, split: Split, size: int) -> CVRPBatch:
+        self._check_capacity()
         count, lengths = self.sizes[split] or _DEFAULT_SET_SIZE, shipped_lengths(split, size)
         is_shipped = count <= len(lengths) and self.capacity in (None, standard_capacity(size))
         batch = standard_set(split, size, count, self.capacity)

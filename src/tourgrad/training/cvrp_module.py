@@ -5,6 +5,7 @@ from typing import Any, Self
 from torch import nn
 
 from tourgrad.policies.saving import PathLike
+from tourgrad.problems.cvrp.routes import to_routes
 from tourgrad.solving.cvrp import CVRP
 from tourgrad.training.module import PolicyModule
 
@@ -18,6 +19,10 @@ class CVRPModule(PolicyModule):
 
     def __init__(self, policy: nn.Module | None = None, **recipe: Any) -> None:
         super().__init__(policy=policy, problem=CVRP(), **recipe)
+
+    def records(self, batch: Any, predicted: Any) -> list[dict[str, Any]]:
+        found = super().records(batch, predicted)
+        return [{"routes": to_routes(one["sequence"]), "length": one["cost"]} for one in found]
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -35,6 +35,7 @@ class CVRPInstance:
     load_scale: int = 1  # by which the file's demands and capacity were multiplied
     best_known: float | None = None  # the length of a solution in or beside the file
     file: Path | None = None
+    columns: tuple[str, str] | None = None  # those of a table that hold the coordinates
 
     def __post_init__(self) -> None:
         check_size(len(self.demands))

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -12,17 +12,60 @@ from torch import Tensor
 
 from tourgrad.batches import select
 from tourgrad.output import track
-from tourgrad.problems.cvrp.instances import CVRPBatch, Routes, standard_set
+from tourgrad.problems.cvrp.instances import (
+    CVRPBatch,
+    CVRPInstance,
+    Routes,
+    group,
+    stack,
+    standard_set,
+)
 from tourgrad.problems.cvrp.routes import route_length, to_sequence
 from tourgrad.problems.tsp.instances import Split
-from tourgrad.problems.tsp.metrics import distance_matrix
+from tourgrad.problems.tsp.metrics import EUCLIDEAN, distance_matrix
 from tourgrad.problems.tsp.optima import save_optima
+from tourgrad.problems.tsp.references import Reference
 
 ITERATIONS_PER_CUSTOMER = 40
 SHIPPED = Path(__file__).with_name("standard_solutions")
 
 _LONGEST_EDGE = 100_000  # PyVRP takes whole numbers, and its penalties suit these magnitudes
 _CAPACITY = 1_000
+_ROUNDING = 1e-6  # of a standard set that was saved in single precision
+
+
+def references(instances: Sequence[CVRPInstance]) -> list[Reference | None]:
+    """Each instance's own best known length, else a shipped one, else a cached one."""
+    lengths = [one.best_known for one in instances]
+    for positions, batch in group(instances):
+        shipped = _shipped_by_row(batch)
+        for row, at in enumerate(positions):
+            if lengths[at] is None and row in shipped:
+                lengths[at] = shipped[row]
+            elif lengths[at] is None:
+                cached = cached_lengths(stack([instances[at]]))
+                lengths[at] = None if cached is None else cached.item()
+    return [None if length is None else Reference(length, "best known") for length in lengths]
+
+
+def solver_reference(instance: CVRPInstance) -> Reference:
+    """The length that PyVRP finds, from the cache after the first time."""
+    return Reference(cache_lengths(stack([instance])).item(), "best known")
+
+
+def _shipped_by_row(batch: CVRPBatch) -> dict[int, float]:
+    """The lengths of a batch that starts like a standard set."""
+    for split in get_args(Split) if batch.metric == EUCLIDEAN else ():
+        lengths = shipped_lengths(split, batch.num_customers)[: len(batch.coords)]
+        if not len(lengths):
+            continue
+        own = select(batch, slice(len(lengths)))
+        standard = standard_set(split, batch.num_customers, len(lengths))
+        same = ((own.coords - standard.coords).abs() < _ROUNDING).all(2).all(1)
+        same &= (own.demands == standard.demands).all(1) & (own.capacity == standard.capacity)
+        if same.any():
+            return dict(zip(np.flatnonzero(same).tolist(), lengths[same].tolist(), strict=True))
+    return {}
 
 
 def shipped_solutions(split: Split, customers: int) -> Tensor:

@@ -7,7 +7,7 @@ opens a new route. The first token is a straight one, from the depot.
 import torch
 from torch import Tensor
 
-from tourgrad.problems.cvrp.instances import CVRPBatch, Routes
+from tourgrad.problems.cvrp.instances import CVRPBatch, CVRPInstance, Routes, stack
 from tourgrad.problems.tsp.metrics import edge_length
 
 ROUTE_LENGTH = "route_length"
@@ -22,6 +22,10 @@ def route_length(batch: CVRPBatch, sequences: Tensor) -> Tensor:
     straight = edge_length(stops[:, :, :-1], stops[:, :, 1:], batch.metric)
     legs = torch.where(sequences[..., 1:] < n, straight, home[..., :-1] + home[..., 1:])
     return home[..., 0] + legs.sum(-1) + home[..., -1]
+
+
+def length_of(instance: CVRPInstance, routes: Routes) -> float:
+    return route_length(stack([instance]), torch.tensor([[to_sequence(routes)]])).item()
 
 
 def to_routes(sequence: list[int]) -> Routes:

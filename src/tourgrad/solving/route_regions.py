@@ -1,0 +1,71 @@
+"""Large CVRPs: a group of neighbouring routes is a small one, which the policy solves again."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from tourgrad.batches import select
+from tourgrad.networks import evaluating, weight_of
+from tourgrad.output import track
+from tourgrad.policies.saving import PRETRAINED, load_policy
+from tourgrad.problems.base import Problem
+from tourgrad.problems.cvrp.instances import CVRPBatch
+from tourgrad.problems.cvrp.plan import Group, Plan, sweep
+from tourgrad.problems.tsp.instances import Batch
+from tourgrad.solving.search import Search, cheapest
+from tourgrad.solving.tsp import TSP
+
+_CUSTOMERS_PER_GROUP = 12  # a round has a group for every so many customers
+_FEWEST_GROUPS = 16
+_VIEWS = 2  # of each group
+_FIRST_BEAM = Search("beam", width=16, symmetries=4)
+_LARGEST_FOR_BEAM = 300
+
+
+def first_plans(cvrp: Problem, policy: nn.Module, batch: CVRPBatch, seed: int) -> list[Plan]:
+    """From the policy's solution of the whole instance, or from a sweep if that is shorter."""
+    rows = [select(batch, slice(row, row + 1)) for row in range(len(batch.coords))]
+    search = _FIRST_BEAM if batch.num_customers <= _LARGEST_FOR_BEAM else Search("greedy")
+    both = [search.best(cvrp, policy, batch).cpu(), torch.tensor(list(map(sweep, rows)))]
+    sequences = cheapest(cvrp, batch, torch.stack(both, 1))[:, 0].tolist()
+    return [Plan(row, sequence, seed) for row, sequence in zip(rows, sequences, strict=True)]
+
+
+def improve(
+    cvrp: Problem, policy: nn.Module, plans: Sequence[Plan], rounds: int, width: int
+) -> None:
+    """Shorten the plans in place. They are feasible at any moment, should the caller interrupt."""
+    steps = list(itertools.product(range(rounds), plans))
+    with evaluating(policy):
+        for plan in plans:
+            _order_long_routes(plan, weight_of(policy).device, rounds, width)
+        for round_, plan in track(steps, "Solving groups of routes"):
+            count = max(plan.instance.num_customers // _CUSTOMERS_PER_GROUP, _FEWEST_GROUPS)
+            for groups in plan.propose(count):
+                batch, present = _instances(plan, groups, weight_of(policy).device)
+                views = cvrp.views(policy, batch)
+                shown = {(_VIEWS * round_ + i) % views for i in range(_VIEWS)}
+                beams = [cvrp.view(policy, batch, i).beam_search(width).sequences for i in shown]
+                best = cheapest(cvrp, batch, torch.cat([present, *beams], 1))
+                changes = (cvrp.cost(batch, best) - cvrp.cost(batch, present))[:, 0]
+                for row in changes.argsort(stable=True).tolist():  # groups may overlap
+                    plan.replace(groups[row], best[row, 0].tolist())
+
+
+def _order_long_routes(plan: Plan, device: torch.device, rounds: int, width: int) -> None:
+    """A route that is too long for a group is a TSP, which the pretrained policy solves."""
+    for group in (frozenset([route]) for route in plan.long_routes):
+        (coords, *_), _ = plan.instance_of(group)
+        cities, policy = Batch(coords, plan.instance.metric), load_policy(PRETRAINED).to(device)
+        tour = TSP().by_regions(policy, cities, rounds, width, plan.seed)[0]
+        plan.replace(group, (tour.roll(-int(tour.argmin()))[1:] - 1).tolist())
+
+
+def _instances(plan: Plan, groups: list[Group], device: torch.device) -> tuple[CVRPBatch, Tensor]:
+    """The groups as a batch, and their present `[batch, 1, n]` sequences."""
+    parts, present = zip(*map(plan.instance_of, groups), strict=True)
+    coords, demands, capacity = (torch.cat([p[i] for p in parts]).to(device) for i in range(3))
+    batch = CVRPBatch(coords, demands, capacity, plan.instance.metric)
+    return batch, torch.tensor(present, device=device)[:, None]
