@@ -79,7 +79,7 @@ class AttentionModel(Policy):
         keys, values = (split_heads(x, self.heads).contiguous() for x in (keys, values))
         graph = self.graph_query(embeddings.mean(1, keepdim=True))
         scores = split_heads(graph + lasts, self.heads) @ keys.mT
-        pointer = GlimpsePointer.of(scores, values, logit_keys, keys, firsts)
+        pointer = GlimpsePointer.of(scores, values, logit_keys.mT.contiguous(), keys, firsts)
         if self.fixed_start:
             return pointer, None
         opening = split_heads(graph + self.step_query(self.opener.placeholder), self.heads)

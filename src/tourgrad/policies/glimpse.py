@@ -28,7 +28,7 @@ class GlimpsePointer(Pointer):
 
     factors: Tensor | None  # shaped like `scores`
     values: Tensor  # [batch, heads, n, width / heads]
-    logit_keys: Tensor | None  # [batch, n, width], doubled
+    logit_keys: Tensor | None  # [batch, width, n], doubled
     keys: Tensor  # [batch, heads, n, width / heads]
     first_queries: Tensor  # [batch, n, width]
 
@@ -43,7 +43,7 @@ class GlimpsePointer(Pointer):
             return cls(scores, scores.detach().softmax(-1), values, logit_keys, keys, firsts)
         scores = scores.transpose(1, 2).contiguous()
         scores, factors = (x.view(batch, 1, n, -1) for x in (scores, scores.detach().softmax(-1)))
-        values = values @ split_heads(logit_keys, heads).contiguous().mT
+        values = values @ logit_keys.unflatten(1, (heads, width))
         return cls(scores, factors, values.flatten(1, 2), None, keys, firsts)
 
     def context(self, first: Tensor) -> Tensor:
@@ -81,10 +81,10 @@ class GlimpsePointer(Pointer):
     def _point(self, weights: Tensor) -> Tensor:
         """`[batch, k * steps, n]` logits between 0 and 1."""
         if self.logit_keys is None:
-            doubled = weights.view(len(weights), -1, self.values.shape[1]) @ self.values
+            doubled = weights.reshape(len(weights), -1, self.values.shape[1]) @ self.values
         else:
             glimpses = (weights.flatten(2, 3) @ self.values).transpose(1, 2).flatten(2)
-            doubled = glimpses @ self.logit_keys.mT
+            doubled = glimpses @ self.logit_keys
         # Up to a constant, tanh x is 2 sigmoid 2x, which is far quicker on the CPU.
         return doubled.sigmoid()
 
