@@ -5,6 +5,7 @@ from pytorch_lightning import Callback, Trainer
 from serving import QUIET, StepClock, serve, timed
 
 import tourgrad as tg
+from tourgrad.cpu import keep_freed_memory
 from tourgrad.policies.linear import linear
 
 
@@ -37,8 +38,8 @@ def matmul_flops_per_second():
     """The best that float32 products reach here, by MKL or by oneDNN."""
     x, weight = torch.randn(4096, 512), torch.randn(512, 512)
     products = [lambda: linear(x, weight), lambda: x @ weight]
-    return 2 * 4096 * 512**2 / min(timed(product) for product in products * 20)
+    return 2 * 4096 * 512**2 / min(timed(product) for product in products * 5)
 
 
-tg.keep_freed_memory()  # as the command line does
+keep_freed_memory()  # as the command line does
 serve(step, inference, matmul_flops_per_second)
