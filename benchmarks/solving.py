@@ -59,7 +59,9 @@ def beside_solver(count=4):
             tours, seconds = timed(
                 lambda c=coords, s=limit: [solver_tour(Batch(one[None]), s) for one in c]
             )
-            found = [tg.Instance("", x.numpy()).length(t) for x, t in zip(coords, tours, strict=True)]
+            found = [
+                tg.Instance("", x.numpy()).length(t) for x, t in zip(coords, tours, strict=True)
+            ]
             row(cities, "fast-tsp", f"{seconds / count:.2f}", f"{gap(found, cities):.2f}")
 
 

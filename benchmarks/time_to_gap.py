@@ -81,7 +81,9 @@ def plot():
     titles = [*(f"20 cities, {measure}" for measure in MEASURES), "50 cities, one trajectory"]
     for axes, title, published in zip(panels, titles, [0.34, None, 1.76], strict=True):
         if published:
-            axes.axhline(published, color="grey", linestyle=":", label="Attention Model, in its paper")
+            axes.axhline(
+                published, color="grey", linestyle=":", label="Attention Model, in its paper"
+            )
         axes.set(title=title, xscale="log", xlabel="training seconds on 2 cores", ylabel="gap, %")
         plain_log_axis(axes)
         axes.xaxis.set_major_formatter("{x:g}")

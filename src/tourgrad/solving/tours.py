@@ -72,9 +72,8 @@ def find_tours(
         for own, positions, batch in track(parts, "Solving"):
             budgets |= dict.fromkeys(positions, budget(own, tsp, policy, batch))
             if own.decode == "regions":
-                tours |= zip(
-                    positions, regions.first_tours(tsp, policy, batch, own.seed), strict=True
-                )
+                firsts = regions.first_tours(tsp, policy, batch, own.seed)
+                tours |= zip(positions, firsts, strict=True)
             else:
                 found = own.best(tsp, policy, batch)
                 orders |= zip(positions, found.cpu().numpy(), strict=True)

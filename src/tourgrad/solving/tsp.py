@@ -84,7 +84,14 @@ class TSP(Problem):
         return Search("greedy").best(self, policy, batch)[:, None]
 
     def check_sequences(self, policy: nn.Module, batch: Batch, sequences: Tensor) -> None:
-        check_tours(policy, sequences, batch.num_cities)
+        if isinstance(policy, Policy):
+            return
+        each_once = torch.arange(batch.num_cities, device=sequences.device)
+        if sequences.shape[-1] != len(each_once) or (sequences.sort().values != each_once).any():
+            raise ValueError(
+                f"{type(policy).__name__} does not visit each city once: give visited ones the "
+                "logit -inf"
+            )
 
     def size(self, batch: Batch) -> int:
         return batch.num_cities
@@ -122,14 +129,3 @@ class TSP(Problem):
                 f"the cost {self.name} depends on the first city, which the policy cannot choose: "
                 "train one with canonical_frame=false, and not by MultiStart"
             )
-
-
-def check_tours(policy: nn.Module, tours: Tensor, cities: int) -> Tensor:
-    """A built-in policy's tours need no check."""
-    if isinstance(policy, Policy):
-        return tours
-    each_once = torch.arange(cities, device=tours.device)
-    if tours.shape[-1] != cities or (tours.sort().values != each_once).any():
-        name = type(policy).__name__
-        raise ValueError(f"{name} does not visit each city once: give visited ones the logit -inf")
-    return tours

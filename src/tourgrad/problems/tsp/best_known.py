@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from tourgrad.problems.tsp.instances import Batch, Fixed
 from tourgrad.problems.tsp.metrics import edge_length
 from tourgrad.problems.tsp.regions import Indices
+from tourgrad.problems.tsp.tour import Tour
 
 _SECONDS_PER_CITY = 0.002
 _LARGEST = 5000  # its matrix is dense, so larger instances are solved by regions
@@ -21,8 +22,6 @@ def solver_length(instance: Batch) -> float:
 
 
 def _order(instance: Batch) -> Indices:
-    from tourgrad.problems.tsp.tour import Tour  # SciPy is slow to import
-
     if instance.num_cities <= _LARGEST:
         return solver_tour(instance, _SECONDS_PER_CITY * instance.num_cities)
     tour = Tour(instance)
