@@ -4,7 +4,8 @@ TORCH ?= torch==2.13.0
 BIN = .venv/bin
 LOWEST ?= .venv-lowest
 
-.PHONY: train test test-slow test-lowest gpu-check lint benchmark pretrained
+.PHONY: train test test-slow test-lowest gpu-check lint benchmark pretrained pretrained-cvrp \
+	cvrp-references
 
 train: .venv/ready
 	$(BIN)/tourgrad fit $(ARGS)
@@ -34,6 +35,15 @@ pretrained: .venv/ready
 	$(BIN)/tourgrad fit --config configs/pretrained.yaml --run_dir lightning_logs/pretrained
 	$(BIN)/python -c "from tourgrad.policies.saving import *; \
 		save_policy(load_policy('lightning_logs/pretrained/checkpoints/last.ckpt'), PRETRAINED)"
+
+pretrained-cvrp: .venv/ready
+	$(BIN)/tourgrad fit --config configs/pretrained-cvrp.yaml --run_dir lightning_logs/$@
+	$(BIN)/python -c "from tourgrad.policies.saving import *; \
+		save_policy(load_policy('lightning_logs/$@/checkpoints/last.ckpt'), PRETRAINED_CVRP)"
+
+cvrp-references: .venv/ready
+	$(BIN)/python -c "from tourgrad.problems.cvrp.references import ship_solutions; \
+		[ship_solutions(split, n) for split in ('val', 'test') for n in (20, 50, 100)]"
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

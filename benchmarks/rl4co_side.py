@@ -5,7 +5,7 @@ import time
 import numpy as np
 import torch
 from lightning import Callback
-from rl4co.envs import TSPEnv
+from rl4co.envs import get_env
 from rl4co.models import POMO, AttentionModelPolicy
 from rl4co.utils.trainer import RL4COTrainer
 from serving import QUIET, StepClock, serve, timed
@@ -16,8 +16,8 @@ class Clock(StepClock, Callback):
     pass
 
 
-def fit(cities, callback, instances, trainer=None, **arguments):
-    env = TSPEnv(generator_params={"num_loc": cities})
+def fit(cities, callback, instances, trainer=None, problem="tsp", **arguments):
+    env = get_env(problem, generator_params={"num_loc": cities})
     model = POMO(env, train_data_size=instances, val_data_size=2, test_data_size=2, **arguments)
     # On the CPU, float32 throughout is faster than rl4co's defaults of 16-mixed and "medium".
     fastest = {"accelerator": "cpu", "precision": "32-true", "matmul_precision": "highest"}
@@ -25,16 +25,18 @@ def fit(cities, callback, instances, trainer=None, **arguments):
     RL4COTrainer(callbacks=[callback], **fastest, **QUIET, **limits).fit(model)
 
 
-def step(cities, batch, k, steps):
-    clock, policy = Clock(), AttentionModelPolicy(env_name="tsp")
-    fit(cities, clock, batch * steps, policy=policy, num_starts=k, batch_size=batch)
+def step(cities, batch, k, steps, problem="tsp"):
+    clock, policy = Clock(), AttentionModelPolicy(env_name=problem)
+    arguments = {"policy": policy, "num_starts": k, "batch_size": batch}
+    fit(cities, clock, batch * steps, problem=problem, **arguments)
     return clock.seconds
 
 
 @torch.inference_mode()
-def decode(policy, coords, batch, **arguments):
-    env = TSPEnv(generator_params={"num_loc": coords.shape[1]}, check_solution=False)
-    states = (env.reset(TensorDict({"locs": x}, batch_size=[len(x)])) for x in coords.split(batch))
+def decode(policy, instances, batch, **arguments):
+    count, cities, _ = instances["locs"].shape
+    env = get_env(policy.env_name, generator_params={"num_loc": cities}, check_solution=False)
+    states = (env.reset(part) for part in TensorDict(instances, [count]).split(batch))
     return [-policy(state, env, phase="test", **arguments)["reward"] for state in states]
 
 
@@ -42,16 +44,29 @@ def inference(cities, count, width, batch):
     policy, coords = AttentionModelPolicy(env_name="tsp").eval(), torch.rand(count, cities, 2)
     sampling = {"decode_type": "sampling", "num_samples": width, "select_best": True}
     arguments = sampling if width > 1 else {"decode_type": "greedy"}
-    return timed(lambda: decode(policy, coords, batch, **arguments))
+    return timed(lambda: decode(policy, {"locs": coords}, batch, **arguments))
+
+
+def standard_set(problem, count):
+    """The first test instances of 20 cities or customers."""
+    generator = np.random.RandomState(1234)
+    if problem == "tsp":
+        fields = {"locs": generator.uniform(size=(count, 20, 2))}
+    else:
+        fields = {
+            "depot": generator.uniform(size=(10_000, 2)),
+            "locs": generator.uniform(size=(10_000, 20, 2)),
+            "demand": generator.randint(1, 10, size=(10_000, 20)) / 30,
+        }
+    return {name: torch.tensor(values[:count]).float() for name, values in fields.items()}
 
 
 class Curve(Callback):
     """Evaluates as the training time doubles, with the clock stopped."""
 
-    def __init__(self, seconds, count):
+    def __init__(self, seconds, instances):
         self.due = [seconds / 2**i for i in range(7)]
-        self.coords = torch.tensor(np.random.RandomState(1234).uniform(size=(count, 20, 2))).float()
-        self.points, self.spent = [], 0.0
+        self.instances, self.points, self.spent = instances, [], 0.0
 
     def on_train_start(self, *_):
         self.since = time.perf_counter()
@@ -61,7 +76,7 @@ class Curve(Callback):
             return
         self.due.pop()
         parts = decode(
-            model.policy.eval(), self.coords, 250, decode_type="multistart_greedy", num_starts=20
+            model.policy.eval(), self.instances, 250, decode_type="multistart_greedy", num_starts=20
         )
         model.policy.train()
         lengths = torch.cat([part.view(20, -1) for part in parts], 1)
@@ -69,11 +84,11 @@ class Curve(Callback):
         self.spent, self.since, trainer.should_stop = spent, time.perf_counter(), not self.due
 
 
-def pomo(seconds, count):
+def pomo(seconds, count, problem="tsp"):
     """POMO as published: its own network, 64 instances a step, Adam at 1e-4."""
     torch.manual_seed(0)
-    curve, adam = Curve(seconds, count), {"lr": 1e-4, "weight_decay": 1e-6}
-    fit(20, curve, 64_000, {"max_epochs": -1}, batch_size=64, optimizer_kwargs=adam)
+    curve, adam = Curve(seconds, standard_set(problem, count)), {"lr": 1e-4, "weight_decay": 1e-6}
+    fit(20, curve, 64_000, {"max_epochs": -1}, problem, batch_size=64, optimizer_kwargs=adam)
     return curve.points
 
 

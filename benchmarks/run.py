@@ -12,6 +12,7 @@ import running
 import solving
 import speed
 import time_to_gap
+import vehicles
 
 PARTS = {
     "steps": speed.steps,
@@ -26,6 +27,10 @@ PARTS = {
     "memory": running.memory,
     "pretrained": solving.pretrained,
     "reading": reading.tables,
+    "cvrp_steps": vehicles.steps,
+    "cvrp_gap": vehicles.against_pomo,
+    "cvrp_configs": vehicles.configs,
+    "cvrp_pretrained": vehicles.pretrained,
 }
 
 if __name__ == "__main__":

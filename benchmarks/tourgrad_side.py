@@ -13,10 +13,14 @@ class Clock(StepClock, Callback):
     pass
 
 
-def step(cities, batch, k, steps, estimator="MultiStart", policy="AttentionModel"):
+def step(cities, batch, k, steps, estimator="MultiStart", policy="AttentionModel", problem="tsp"):
     published = {"optimizer": "adam", "learning_rate": 1e-4, "entropy_bonus": 0}
-    recipe = published if policy == "AttentionModel" else {}
-    module = tg.TSPModule(getattr(tg, policy)(), **recipe)
+    if problem == "cvrp":  # about as many weights as the Attention Model
+        network = tg.RoutePolicy(width=128, heads=8, layers=3, feed_forward=432)
+        module, data = tg.CVRPModule(network, **published), tg.CVRPDataModule
+    else:
+        recipe = published if policy == "AttentionModel" else {}
+        module, data = tg.TSPModule(getattr(tg, policy)(), **recipe), tg.TSPDataModule
     clock = Clock()
     Trainer(
         accelerator="cpu",
@@ -24,7 +28,7 @@ def step(cities, batch, k, steps, estimator="MultiStart", policy="AttentionModel
         max_steps=steps,
         callbacks=[getattr(tg, estimator)(k), clock],
         **QUIET,
-    ).fit(module, tg.TSPDataModule(cities, batch_size=batch))
+    ).fit(module, data(cities, batch_size=batch))
     return clock.seconds
 
 

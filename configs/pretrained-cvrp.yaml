@@ -3,7 +3,7 @@ problem: cvrp
 # The instances' costs differ widely in spread, which GRPO evens out.
 estimator:
   class_path: GRPO
-  init_args: {k: 24}
+  init_args: {k: 24, eps: 0.01}
 model:
   policy:
     class_path: RoutePolicy
@@ -21,4 +21,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 1
-  max_steps: 16000
+  max_steps: 19000

@@ -4,11 +4,12 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from devices import GPU, NEEDS_GPU, SIMULATED, Device
-from helpers import ESTIMATORS, assert_same_weights, curve, events, load, trainer
+from helpers import ESTIMATORS, ROOT, assert_same_weights, curve, events, load, trainer
 from routing import ROUTING, small_router
 
 import tourgrad as tg
@@ -105,6 +106,16 @@ def test_two_ranks_train_and_validate_like_one(tourgrad, name):
     assert alone == pytest.approx(curve("run", "val/cost")[-1][1])
 
 
+@pytest.mark.slow
+def test_a_study_compares_estimators_by_their_gap(tourgrad):
+    settings = {"problem": "cvrp", "model.policy.width": 8, "trainer.max_steps": 2}
+    arms = {name: {"estimator": name} for name in ("LeaveOneOut", "MultiStart")}
+    study = {"settings": settings | {"data.val_size": 4}, "seeds": [0], "arms": arms}
+    Path("study.yaml").write_text(json.dumps(study | {"budget": {"tours": 80}}))
+    report = tourgrad("compare", "--config=study.yaml", "--out=study", "--jobs=1")
+    assert "gap" in report and all(name in report for name in arms)
+
+
 @pytest.mark.parametrize("name", [SIMULATED, pytest.param(GPU, marks=NEEDS_GPU)])
 def test_a_step_on_a_device_reads_nothing_back(name):
     fits = {
@@ -115,3 +126,5 @@ def test_a_step_on_a_device_reads_nothing_back(name):
         for run, arguments in fits.items():
             assert device.watch(*arguments, f"--run_dir={run}")["waits"] == {}
             assert events(run).Tags()["images"]
+        solve = ["solve", ROOT / "examples/deliveries.csv", "--capacity=600", "--rounds=1"]
+        assert "route 3" in device.tourgrad(*solve, f"--checkpoint=some/{LAST}")

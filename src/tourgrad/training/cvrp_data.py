@@ -44,7 +44,7 @@ class CVRPDataModule(StreamDataModule):
         grow_from: A curriculum: instances start with this many customers, and reach
             `num_customers` two thirds into the run.
         capacity: Of a vehicle. If unset, the standard one: 30, 40 and 50 for 20, 50 and 100
-            customers, whose demands are 1 to 9. It also replaces a file's own.
+            customers, whose demands are 1 to 9.
         layout: `mixed` varies the places, the depot, the demands and the capacity of half of the
             training instances.
         batch_size: Instances in a step, on each rank.
@@ -55,6 +55,7 @@ class CVRPDataModule(StreamDataModule):
             or else 200.
         val_file: Validate on the instances of a file, a folder or a list of them.
         test_file: Test on such instances.
+        file_capacity: Of the vehicles in those files, which a table needs. If unset, their own.
         compute_references: Solve by PyVRP, and cache, the instances that have no best known
             length, so as to report a gap.
     """
@@ -71,12 +72,17 @@ class CVRPDataModule(StreamDataModule):
         test_size: int | None = None,
         val_file: Files = None,
         test_file: Files = None,
+        file_capacity: float | None = None,
         compute_references: bool = False,
     ) -> None:
         super().__init__(batch_size, steps_per_epoch, val_size, test_size)
         self._sizes = Sizes("num_customers", num_customers, grow_from, 3, MAX_CUSTOMERS)
         files = {"val": val_file, "test": test_file}
-        self._own = {use: read_instances(given, capacity) for use, given in files.items() if given}
+        self._own = {use: read_instances(own, file_capacity) for use, own in files.items() if own}
+        if file_capacity is not None and not self._own:
+            raise ValueError("file_capacity describes files of instances, and none is given")
+        if capacity is not None and capacity < MAX_STANDARD_DEMAND:
+            raise ValueError(f"capacity {capacity} is below the largest random demand, 9")
         self.capacity, self.layout, self.compute_references = capacity, layout, compute_references
 
     @property
@@ -84,7 +90,6 @@ class CVRPDataModule(StreamDataModule):
         return self._sizes.ends[-1]
 
     def draw(self, key: int, number: int, first: int, count: int) -> CVRPBatch:
-        self._check_capacity()
         size = self._sizes.at(np.random.default_rng([key, number]).random(), self.progress.fraction)
         return random_instances(key, first, count, size, self.layout, self.capacity)
 
@@ -113,12 +118,7 @@ class CVRPDataModule(StreamDataModule):
         own = [dataclasses.replace(one, best_known=found and found.length) for one, found in pairs]
         return [self._with_references(batch) for _, batch in group(own)]
 
-    def _check_capacity(self) -> None:
-        if self.capacity is not None and self.capacity < MAX_STANDARD_DEMAND:
-            raise ValueError(f"capacity {self.capacity} is below the largest random demand, 9")
-
     def _standard(self, split: Split, size: int) -> CVRPBatch:
-        self._check_capacity()
         count, lengths = self.sizes[split] or _DEFAULT_SET_SIZE, shipped_lengths(split, size)
         is_shipped = count <= len(lengths) and self.capacity in (None, standard_capacity(size))
         batch = standard_set(split, size, count, self.capacity)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from tourgrad.formats.common import checked_coords, words
 from tourgrad.problems.cvrp.instances import CVRPInstance, check_size
 
+NO_CAPACITY = "the vehicles' capacity is missing: give solve --capacity, or --data.file_capacity"
 SEVERAL_DEPOTS = "several depots are not supported"
 
 _LARGEST_LOAD = 10**12  # so that the sum of all demands stays exact
@@ -45,7 +46,7 @@ def build(
 ) -> CVRPInstance:
     """A checked instance, from `sites[1 + n, 2]` with the depot first."""
     if capacity is None:
-        raise ValueError("the vehicles' capacity is missing: give it as --capacity")
+        raise ValueError(NO_CAPACITY)
     check_size(len(demands))
     loads = np.append(demands, capacity).astype(np.float64)
     if not (np.abs(loads) <= _LARGEST_LOAD).all():

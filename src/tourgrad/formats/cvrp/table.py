@@ -6,7 +6,12 @@ import numpy as np
 
 from tourgrad.formats import columns, table
 from tourgrad.formats.common import naming, words
-from tourgrad.formats.cvrp.common import SEVERAL_DEPOTS, build, refuse_other_constraints
+from tourgrad.formats.cvrp.common import (
+    NO_CAPACITY,
+    SEVERAL_DEPOTS,
+    build,
+    refuse_other_constraints,
+)
 from tourgrad.formats.numbers import parse_columns
 from tourgrad.problems.cvrp.instances import CVRPInstance
 
@@ -24,10 +29,7 @@ def parse(
     if any("capacity" in words(title) for title in header):
         raise ValueError("give the capacity as --capacity, and delete its column")
     if capacity is None:
-        raise ValueError(
-            "a table with demands needs the vehicles' --capacity. For one tour that ignores the "
-            "demands, name the coordinates as --columns X,Y"
-        )
+        raise ValueError(f"{NO_CAPACITY}. For a tour that ignores the demands, give --columns X,Y")
     cells = found.demands
     demands = parse_columns([[cell or "0" for cell in cells]], grid.lines, found.delimiter, False)
     is_depot = np.zeros(len(cells), bool)

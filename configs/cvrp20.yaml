@@ -1,0 +1,20 @@
+# 20 customers on two cores, one process on each, sized for 5 minutes.
+problem: cvrp
+estimator:
+  class_path: GRPO
+  init_args: {k: 24, eps: 0.01}
+model:
+  policy:
+    class_path: RoutePolicy
+    init_args: {layers: 4}
+  learning_rate: 0.008
+  entropy_bonus: 0.5
+  scored_share: 0.2
+data:
+  num_customers: 20
+  batch_size: 16
+  steps_per_epoch: 1400
+trainer:
+  accelerator: cpu
+  devices: 2
+  max_steps: 4200
