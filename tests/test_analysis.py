@@ -21,7 +21,7 @@ from tourgrad.analysis.plan import Plan
 from tourgrad.analysis.runner import own_share
 from tourgrad.analysis.study import DEFAULT_STUDY, Study, run_path
 from tourgrad.analysis.summary import Summary
-from tourgrad.cli.lightning import TrainingCLI
+from tourgrad.cli.compare import _prepare
 from tourgrad.problems.tsp.costs import Cost
 from tourgrad.problems.tsp.instances import Batch
 from tourgrad.runs.settings import Length
@@ -203,13 +203,18 @@ def test_the_tasks_of_a_slurm_array_share_all_runs(monkeypatch):
     [DEFAULT_STUDY, *sorted(ROOT.glob("configs/compare/*.yaml"))],
     ids=lambda path: path.name,
 )
-def test_the_shipped_studies_build(path):
+@pytest.mark.parametrize("every", [3, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_shipped_studies_build(path, every):
     study = Study.read(path)
-    for arm in study.arms:
-        k = TrainingCLI("fit", study.arguments(arm)).config_init.estimator.k
-        held = TrainingCLI("fit", study.arguments(arm) + study.budget_arguments(k, 1)).settings()
-        size, seconds = held["data"]["batch_size"], Length.of(held).seconds
-        assert study.budget.items() <= {"tours": size * k, "seconds": seconds}.items()
+    study.arms = dict(list(study.arms.items())[::-every])
+    fits, failures = _prepare(study, began_in_format_1=False)
+    assert fits and not failures
+    for held in (fit.settings for fit in fits.values()):
+        own, size = held["estimator"]["init_args"], held["data"]["batch_size"]
+        (steps, seconds), tours = Length.of(held), size * own["k"]
+        kept = {"instances": size, "tours": tours, "seconds": seconds}
+        kept["total_tours"] = tours * steps / own.get("updates", 1)
+        assert study.budget.items() <= kept.items()
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,10 @@ import yaml
 
 DEFAULT_STUDY = Path(__file__).with_name("default_study.yaml")
 
-_BUDGETS = ("tours", "instances", "seconds")
+_BATCH = {"data.batch_size"}
 _LENGTH = {"trainer.max_steps", "trainer.max_epochs", "trainer.max_time"}
+# Each kind of budget, and the settings that it decides.
+_BUDGETS = {"tours": _BATCH, "instances": _BATCH, "seconds": _LENGTH, "total_tours": _LENGTH}
 _RESERVED = ("run_dir", "ckpt_path", "seed_everything")
 
 
@@ -66,9 +68,8 @@ class Study:
         amounts = list(self.budget.items()) if isinstance(self.budget, dict) else []
         if len(amounts) != 1 or amounts[0][0] not in _BUDGETS or not _is_positive(amounts[0][1]):
             raise ValueError(f"budget must give a positive number for one of {', '.join(_BUDGETS)}")
-        decided = _LENGTH if amounts[0][0] == "seconds" else {"data.batch_size"}
         for name, settings in self.arms.items():
-            if clash := decided & settings.keys():
+            if clash := _BUDGETS[amounts[0][0]] & settings.keys():
                 raise ValueError(f"{name}: the budget decides {clash.pop()}, so leave it out")
         if self.target_gap is not None and not _is_positive(self.target_gap):
             raise ValueError("target_gap must be a positive number, in percent")
@@ -78,16 +79,25 @@ class Study:
         base = ["--config", self.base] if self.base else []
         return [*base, "--trainer.devices=1", *_options(self.settings), *_options(self.arms[arm])]
 
-    def budget_arguments(self, k: int, batches_per_step: int) -> list[str]:
-        """What holds an arm to the budget, if it samples `k` tours in each of a step's batches."""
+    def budget_arguments(
+        self, k: int, batches_per_step: int, batch_size: int = 1, updates_per_draw: int = 1
+    ) -> list[str]:
+        """What holds an arm to the budget, if it samples `k` tours of each instance."""
         ((kind, amount),) = self.budget.items()
         if kind == "seconds":
-            limits = {"max_time": {"seconds": round(amount)}, "max_steps": -1, "max_epochs": None}
-            return _options({f"trainer.{key}": value for key, value in limits.items()})
-        unit = batches_per_step * (k if kind == "tours" else 1)
-        if amount % unit:
-            raise ValueError(f"the budget of {amount} {kind} a step is no multiple of {unit}")
-        return [f"--data.batch_size={int(amount // unit)}"]
+            return _length(max_time={"seconds": round(amount)})
+        unit = batches_per_step * {"instances": 1, "tours": k, "total_tours": k * batch_size}[kind]
+        count, rest = divmod(amount, unit)
+        if rest:
+            raise ValueError(f"the budget of {amount} {kind} is no multiple of {unit}")
+        if kind == "total_tours":
+            return _length(max_steps=int(count) * updates_per_draw)
+        return [f"--data.batch_size={int(count)}"]
+
+
+def _length(**limit: Any) -> list[str]:
+    limits = {"max_time": None, "max_steps": -1, "max_epochs": None} | limit
+    return _options({f"trainer.{key}": value for key, value in limits.items()})
 
 
 def _points(arm: str, settings: Any, shared: Any) -> list[tuple[str, Any]]:

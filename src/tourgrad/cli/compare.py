@@ -76,9 +76,10 @@ def _prepare(study: Study, began_in_format_1: bool) -> tuple[dict[str, _Fit], li
         try:
             cli = TrainingCLI("fit", arguments := defaults + study.arguments(arm))
             devices, world_size = cli.devices()
-            k = cli.config_init.estimator.k or cli.datamodule.largest_size
+            estimator, data = cli.config_init.estimator, cli.datamodule
+            k, updates = estimator.k or data.largest_size, estimator.updates_per_draw
             batches = world_size * cli.config.trainer.accumulate_grad_batches
-            arguments += study.budget_arguments(k, batches)
+            arguments += study.budget_arguments(k, batches, data.batch_size, updates)
             fits[arm] = _Fit(arguments, TrainingCLI("fit", arguments).settings(), devices)
         except ValueError as error:
             has_list = any(isinstance(x, list) for x in (study.settings | study.arms[arm]).values())

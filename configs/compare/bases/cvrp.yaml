@@ -1,0 +1,2 @@
+# A study on the CVRP of 20 customers.
+problem: cvrp

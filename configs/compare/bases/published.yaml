@@ -1,0 +1,2 @@
+# A study that goes on from the published weights: `tourgrad convert tsp20.pt published.ckpt`.
+init_weights: published.ckpt
