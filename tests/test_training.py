@@ -190,6 +190,8 @@ def test_the_schedule_follows_the_runs_length(length):
 def test_the_entropy_bonus_decays_linearly_to_0():
     alphas = record(tg.LeaveOneOut(2), data(), max_steps=8).alphas
     assert alphas[0] > 0 and alphas == pytest.approx([alphas[0] * (1 - i / 8) for i in range(8)])
+    (for_best_of_4,) = record(tg.BestOf(4, m=4), data(), max_steps=1).alphas
+    assert for_best_of_4 == pytest.approx(alphas[0] / 4)
 
 
 def test_the_rollout_baseline_is_replaced_only_by_a_better_policy():

@@ -5,7 +5,7 @@ settings:
   symmetries: 1
   trainer.max_steps: 300
   data.steps_per_epoch: 150
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2]
 budget: {tours: 512}
 arms:
   leave-one-out: {estimator: LeaveOneOut}

@@ -4,7 +4,7 @@ settings:
   data.steps_per_epoch: 100
   data.val_size: 500
   model.entropy_bonus: 0 # its scale would take further evaluations
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2, 3]
 budget: {total_tours: 12800}
 grid: {model.learning_rate: [0.003, 0.01]}
 arms:

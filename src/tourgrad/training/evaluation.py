@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from tourgrad.batches import is_empty
-from tourgrad.functional.noise import seed_generator
 from tourgrad.networks import weight_of
 from tourgrad.problems.base import Problem
 from tourgrad.ranks import rank
 from tourgrad.seeds import Stream, derive
+from tourgrad.solving.running import seeded
 from tourgrad.solving.search import Search
 from tourgrad.training.metrics import Mean, gap_percent, mean_over_instances
 
@@ -35,9 +35,7 @@ def best_found(
     """`[batch, 1, length]` sequences. The noise is the same whenever the `counters` are."""
     if is_greedy(search):
         return problem.greedy(policy, batch)
-    device = weight_of(policy).device
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        seed_generator(device, derive(search.seed, Stream.EVALUATION, rank(), *counters))
+    with seeded(policy, derive(search.seed, Stream.EVALUATION, rank(), *counters)):
         return search.best(problem, policy, batch)[:, None]
 
 

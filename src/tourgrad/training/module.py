@@ -75,8 +75,8 @@ class PolicyModule(Recorded, LightningModule):
             twentieth of that for a policy that is already trained.
         schedule: `linear` warms the rate up and decays it to 0 at the run's end.
         entropy_bonus: The bonus's first weight, which decays to 0 at the run's end. Its unit is the
-            cost's standard deviation over random sequences, divided by their length. If unset, 1,
-            and 0.2 for a policy that is already trained.
+            cost's standard deviation over random sequences, divided by their length, and by `m`
+            for `BestOf`. If unset, 1, and 0.2 for a policy that is already trained.
         max_grad_norm: The policy's gradient, and a critic's, are each clipped to this norm, unless
             the Trainer has a `gradient_clip_val`.
         compile_mode: A mode of `torch.compile` for training a built-in policy.
@@ -245,15 +245,15 @@ class PolicyModule(Recorded, LightningModule):
 
     def _estimate(self, estimator: Estimator, batch: Any) -> tuple[Tensor, Draw]:
         distribution = self._distribution(batch)
-        objective = Objective(batch, self._task, self._entropy_weight(batch, distribution.length))
+        alpha = self._entropy_weight(batch, distribution.length, estimator.best_of)
         self._seed(Stream.NOISE)
-        return estimator.estimate(distribution, objective)
+        return estimator.estimate(distribution, Objective(batch, self._task, alpha))
 
     def _seed(self, stream: Stream) -> None:
         counters = (self.progress.batches, self.global_rank)
         seed_generator(self.device, derive(self.progress.seed, stream, *counters))
 
-    def _entropy_weight(self, batch: Any, length: int) -> Tensor | float:
+    def _entropy_weight(self, batch: Any, length: int, best_of: int) -> Tensor | float:
         if not self.entropy_bonus:
             return 0.0
         if length not in self._entropy_scales:
@@ -263,7 +263,8 @@ class PolicyModule(Recorded, LightningModule):
                 scale = entropy_scale(distribution, Objective(batch, self.problem))
             self._entropy_scales[length] = scale
         scale = self._entropy_scales[length] = self._entropy_scales[length].to(self.device)
-        return scale * (self.entropy_bonus * (1 - self.progress.fraction))
+        # The best of m samples rewards variety by itself, and a full bonus would drown it out.
+        return scale * (self.entropy_bonus * (1 - self.progress.fraction) / best_of)
 
     def default_optimizer(self) -> MuonAdam:
         matrices = hidden_matrices(self.policy) if self.optimizer == "muon" else []
