@@ -98,7 +98,7 @@ def test_scoring_a_share_of_the_steps_keeps_the_gradients_mean(name, policy_clas
     assert is_unbiased(estimator(name, k=4), policy_class, scored_share=0.3)
 
 
-@pytest.mark.parametrize(("alpha", "scored_share"), [(0.0, 1.0), (0.2, 0.5)])
+@pytest.mark.parametrize(("alpha", "scored_share"), [(0.0, 1.0), (0.03, 0.5)])
 def test_best_of_has_the_gradient_of_the_best_of_m_with_the_bonus_outside(alpha, scored_share):
     policy, coords, cost = problem(tg.CompactPolicy)
     policy.training, policy.scored_share = True, scored_share

@@ -18,7 +18,8 @@ from tourgrad.policies.saving import restore_policy
 from tourgrad.runs.settings import Config, Length, differences, saved_world_size, seconds_in
 from tourgrad.solving.search import Decode, Search
 from tourgrad.training.data import StreamDataModule
-from tourgrad.training.module import PolicyModule, default_recipe
+from tourgrad.training.module import PolicyModule
+from tourgrad.training.recipe import default_recipe
 from tourgrad.training.tsp_data import DEFAULT_CITIES
 
 DEFAULT_STEPS = 2000

@@ -40,27 +40,18 @@ from tourgrad.training.optimizer import (
     split_weights,
 )
 from tourgrad.training.progress import Pace, Progress, callbacks_of, length_settings
+from tourgrad.training.recipe import (
+    ABILITIES,
+    RECIPE,
+    check_abilities,
+    check_recipe,
+    default_recipe,
+)
 from tourgrad.training.replay import Replay
 
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
-_RECIPE = (
-    "optimizer",
-    "learning_rate",
-    "schedule",
-    "entropy_bonus",
-    "max_grad_norm",
-    "scored_share",
-)
-_OWN_ARGUMENTS = (*_RECIPE, "policy", "cost", "problem", "compile_mode")  # others are a subclass's
-
-
-def default_recipe(optimizer: str, is_trained: bool) -> dict[str, float]:
-    """The rate and the bonus that suit a fresh policy, or one that is to be fine-tuned."""
-    rate = {"muon": 0.01, "adam": 0.002}[optimizer]
-    if is_trained:
-        return {"learning_rate": rate / 20, "entropy_bonus": 0.2}
-    return {"learning_rate": rate, "entropy_bonus": 1.0}
+_OWN_ARGUMENTS = (*RECIPE, *ABILITIES, "policy", "cost", "problem")  # others are a subclass's
 
 
 class PolicyModule(Recorded, LightningModule):
@@ -101,27 +92,11 @@ class PolicyModule(Recorded, LightningModule):
         super().__init__()
         if (cost is None) == (problem is None):
             raise ValueError("give either a cost or a problem")
-        if optimizer not in ("muon", "adam") or schedule not in ("linear", "constant"):
-            raise ValueError("optimizer must be muon or adam, and schedule linear or constant")
         given = {"learning_rate": learning_rate, "entropy_bonus": entropy_bonus}
-        for name, value in given.items():
-            if value is not None and not 0 <= value < math.inf:
-                raise ValueError(f"{name} must be finite and not negative, not {value}")
-        if max_grad_norm is not None and not max_grad_norm > 0:
-            raise ValueError(f"max_grad_norm must be positive or null, not {max_grad_norm}")
+        check_recipe(optimizer, schedule, max_grad_norm, **given)
         self.problem: Problem = BlackBox(cost) if cost else problem  # type: ignore[assignment]
         self.policy = self.problem.policy() if policy is None else policy
-        if not 0 < scored_share <= 1:
-            raise ValueError(f"scored_share must be above 0 and at most 1, not {scored_share}")
-        for name, is_set in {
-            "compile_mode": compile_mode,
-            "scored_share": scored_share < 1,
-        }.items():
-            if is_set and not hasattr(self.policy, name):
-                raise ValueError(
-                    f"{name} serves only the built-in policies that have it, and not "
-                    f"{type(self.policy).__name__}"
-                )
+        check_abilities(self.policy, compile_mode=compile_mode, scored_share=scored_share)
         defaults = default_recipe(optimizer, saving.trained_cost(self.policy) is not None)
         self._defaults = {name: defaults[name] for name in given if given[name] is None}
         self.learning_rate = defaults["learning_rate"] if learning_rate is None else learning_rate
@@ -166,7 +141,7 @@ class PolicyModule(Recorded, LightningModule):
             return
         support.check_scored_share(self.estimator, self.scored_share)
         self._bind(self.estimator)
-        for name in ("compile_mode", "scored_share"):
+        for name in ABILITIES:
             if hasattr(self.policy, name):
                 setattr(self.policy, name, getattr(self, name))
         self.progress.seed = self.trainer.strategy.broadcast(self.progress.seed)
@@ -336,7 +311,7 @@ class PolicyModule(Recorded, LightningModule):
     def on_save_checkpoint(self, checkpoint: saving.Checkpoint) -> None:
         own = checkpoint[saving.KEY] = saving.header(self.policy, self.problem.name)
         config = own["config"]
-        config["model"] |= plain({name: getattr(self, name) for name in _RECIPE})
+        config["model"] |= plain({name: getattr(self, name) for name in RECIPE})
         config["problem"] = describe(self.problem)
         if self.estimator:
             config["estimator"] = describe(self.estimator)
