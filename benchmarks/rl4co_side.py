@@ -16,19 +16,19 @@ class Clock(StepClock, Callback):
     pass
 
 
-def fit(cities, callback, instances, trainer=None, problem="tsp", **arguments):
+def fit(cities, callbacks, instances, trainer=None, problem="tsp", **arguments):
     env = get_env(problem, generator_params={"num_loc": cities})
     model = POMO(env, train_data_size=instances, val_data_size=2, test_data_size=2, **arguments)
     # On the CPU, float32 throughout is faster than rl4co's defaults of 16-mixed and "medium".
     fastest = {"accelerator": "cpu", "precision": "32-true", "matmul_precision": "highest"}
     limits = trainer or {"max_epochs": 1}
-    RL4COTrainer(callbacks=[callback], **fastest, **QUIET, **limits).fit(model)
+    RL4COTrainer(callbacks=callbacks, **fastest, **QUIET, **limits).fit(model)
 
 
 def step(cities, batch, k, steps, problem="tsp"):
     clock, policy = Clock(), AttentionModelPolicy(env_name=problem)
     arguments = {"policy": policy, "num_starts": k, "batch_size": batch}
-    fit(cities, clock, batch * steps, problem=problem, **arguments)
+    fit(cities, [clock], batch * steps, problem=problem, **arguments)
     return clock.seconds
 
 
@@ -84,11 +84,30 @@ class Curve(Callback):
         self.spent, self.since, trainer.should_stop = spent, time.perf_counter(), not self.due
 
 
-def pomo(seconds, count, problem="tsp"):
-    """POMO as published: its own network, 64 instances a step, Adam at 1e-4."""
+class Decay(Callback):
+    """Takes the rate linearly to 0 at the end of a curve's time."""
+
+    def __init__(self, curve, rate):
+        self.curve, self.rate, self.seconds = curve, rate, curve.due[0]
+
+    def on_train_batch_start(self, trainer, *_):
+        spent = self.curve.spent + time.perf_counter() - self.curve.since
+        for group in trainer.optimizers[0].param_groups:
+            group["lr"] = self.rate * max(1 - spent / self.seconds, 0)
+
+
+def pomo(seconds, count, problem="tsp", tuned=False):
+    """As published, POMO has 6 layers, 64 instances a step and Adam at 1e-4.
+
+    Tuned for minutes, it has 4 layers, 32 instances and a rate that decays from 1e-3.
+    """
     torch.manual_seed(0)
     curve, adam = Curve(seconds, standard_set(problem, count)), {"lr": 1e-4, "weight_decay": 1e-6}
-    fit(20, curve, 64_000, {"max_epochs": -1}, problem, batch_size=64, optimizer_kwargs=adam)
+    callbacks, recipe = [curve], {"batch_size": 64}
+    if tuned:
+        callbacks.append(Decay(curve, 1e-3))
+        recipe = {"batch_size": 32, "policy_kwargs": {"num_encoder_layers": 4}}
+    fit(20, callbacks, 64_000, {"max_epochs": -1}, problem, optimizer_kwargs=adam, **recipe)
     return curve.points
 
 

@@ -26,6 +26,10 @@ PARTS = {
     "scaling": running.scaling,
     "memory": running.memory,
     "pretrained": solving.pretrained,
+    "tsplib": solving.tsplib,
+    "commands": solving.commands,
+    "solver": solving.beside_solver,
+    "picture": solving.picture,
     "reading": reading.tables,
     "cvrp_steps": vehicles.steps,
     "cvrp_gap": vehicles.against_pomo,
@@ -38,9 +42,12 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {' '.join(PARTS)}")
     parser.add_argument("--configs", nargs="+", choices=release.CITIES, default=release.CITIES)
     parser.add_argument("--seeds", type=int, default=3, help="of each config; default: 3")
+    recipes = ["published", "tuned"]
+    parser.add_argument("--recipes", nargs="+", choices=recipes, default=recipes, help="of POMO")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}")
     for part in options.parts or PARTS:
         print(f"\n## {part}\n", flush=True)
-        PARTS[part](*[options.configs, options.seeds] * (part == "configs"))
+        given = {"configs": [options.configs, options.seeds], "gap": [options.recipes]}
+        PARTS[part](*given.get(part, []))

@@ -36,7 +36,7 @@ def fresh(name):
     return RESULTS / name
 
 
-def against_pomo(recipes=("published", "tuned")):
+def against_pomo(recipes):
     """Each point of ours is a whole default run, since its schedule needs an end."""
     header("run", "training s", "command s", *(f"gap %, {measure}" for measure in MEASURES))
     peers = {f"rl4co POMO, {recipe}": _pomo(recipe) for recipe in recipes}

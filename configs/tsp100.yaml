@@ -1,17 +1,19 @@
 # 100 cities on two cores, one process on each.
-# On larger instances two samples are rarely the same tour, so the cheaper sampler serves.
-estimator: LeaveOneOut
+estimator:
+  class_path: LeaveOneOut
+  init_args: {k: 24}
 model:
   policy:
     class_path: CompactPolicy
     init_args: {layers: 5}
   learning_rate: 0.005
+  scored_share: 0.08
 data:
   num_cities: 100
   grow_from: 20
-  batch_size: 12
-  steps_per_epoch: 1000
+  batch_size: 8
+  steps_per_epoch: 900
 trainer:
   accelerator: cpu
   devices: 2
-  max_steps: 5000
+  max_steps: 3600

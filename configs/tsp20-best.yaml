@@ -1,14 +1,18 @@
 # 20 cities on two cores, one process on each.
+estimator:
+  class_path: LeaveOneOut
+  init_args: {k: 28}
 model:
   policy:
     class_path: CompactPolicy
     init_args: {layers: 5}
   learning_rate: 0.006
+  scored_share: 0.15
 data:
   num_cities: 20
-  batch_size: 48
-  steps_per_epoch: 500
+  batch_size: 32
+  steps_per_epoch: 700
 trainer:
   accelerator: cpu
   devices: 2
-  max_steps: 3000
+  max_steps: 2800
