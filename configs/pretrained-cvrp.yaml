@@ -12,7 +12,7 @@ model:
   entropy_bonus: 0.5
   scored_share: 0.12
 data:
-  num_customers: [25, 75]
+  num_customers: [30, 70]
   grow_from: 18
   layout: mixed
   batch_size: 14
@@ -21,4 +21,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 1
-  max_steps: 19000
+  max_steps: 18500

@@ -45,7 +45,7 @@ class CVRPDataModule(StreamDataModule):
             `num_customers` two thirds into the run.
         capacity: Of a vehicle. If unset, the standard one: 30, 40 and 50 for 20, 50 and 100
             customers, whose demands are 1 to 9.
-        layout: `mixed` varies the places, the depot, the demands and the capacity of half of the
+        layout: `mixed` varies the places, the depot, the demands and the capacity of a third of the
             training instances.
         batch_size: Instances in a step, on each rank.
         steps_per_epoch: Batches between validations.

@@ -11,7 +11,7 @@ from tourgrad.problems.tsp import instances as tsp
 
 Layout = Literal["uniform", "mixed"]
 
-_VARIED_SHARE = 0.5
+_VARIED_SHARE = 1 / 3
 _DEMAND_RANGES = ((1, 1), (1, 10), (5, 10), (0, 100), (50, 100), (1, 100))
 _STOPS = (3, 25)  # of a full vehicle
 
@@ -26,7 +26,7 @@ def random_instances(
 ) -> CVRPBatch:
     """Instances `first` to `first + count` of the stream `key`.
 
-    `uniform` ones are like the standard sets. Of `mixed` ones half are, and the others vary.
+    `uniform` ones are like the standard sets. So are two thirds of `mixed` ones; the rest vary.
     """
     numbers = tsp.random_numbers([key, customers], first, count, customers + 3)
     sites, traits = numbers[:, :-2], numbers[:, -2:].flatten(1)
