@@ -39,6 +39,7 @@ def wild_router():
     policy = small_router()
     for weight in policy.parameters():
         weight.data.normal_(std=3)
+    policy.heads.weight.data[0] = -1e4  # it closes a route only when it must
     return policy
 
 

@@ -17,8 +17,8 @@ from tourgrad.problems.tsp.instances import Batch
 from tourgrad.solving.search import Search, cheapest
 from tourgrad.solving.tsp import TSP
 
-_CUSTOMERS_PER_GROUP = 12  # a round has a group for every so many customers
-_FEWEST_GROUPS = 16
+_COVER = 4  # a round's groups hold each customer about so often
+_FEWEST_IN_ROUND = 800  # customers
 _VIEWS = 2  # of each group
 _FIRST_BEAM = Search("beam", width=16, symmetries=4)
 _LARGEST_FOR_BEAM = 300
@@ -42,8 +42,7 @@ def improve(
         for plan in plans:
             _order_long_routes(plan, weight_of(policy).device, rounds, width)
         for round_, plan in track(steps, "Solving groups of routes"):
-            count = max(plan.instance.num_customers // _CUSTOMERS_PER_GROUP, _FEWEST_GROUPS)
-            for groups in plan.propose(count):
+            for groups in plan.propose(max(_COVER * plan.instance.num_customers, _FEWEST_IN_ROUND)):
                 batch, present = _instances(plan, groups, weight_of(policy).device)
                 views = cvrp.views(policy, batch)
                 shown = {(_VIEWS * round_ + i) % views for i in range(_VIEWS)}

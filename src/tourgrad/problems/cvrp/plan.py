@@ -16,7 +16,7 @@ Group = frozenset[Route]
 _SIZES = (20, 60)  # customers that a group aims at
 _FEWEST_ROUTES = 3  # that a group holds whatever its aim, if they fit into the largest
 _LARGEST = 100
-_CANDIDATES = 4  # for each group that is proposed
+_CUSTOMERS_PER_CANDIDATE = 12  # several groups are drawn for each that is proposed
 _BATCHES = 3
 _SKIPPED = 0.15  # of the neighbouring routes, so that groups differ
 
@@ -40,20 +40,20 @@ class Plan:
         """Those that fit into no proposed group."""
         return sorted({route for route in self._route_of.values() if len(route) > _LARGEST})
 
-    def propose(self, count: int) -> list[list[Group]]:
-        """At most `count` groups, in a few lists of equal size, which can be solved at once.
+    def propose(self, customers: int) -> list[list[Group]]:
+        """Groups of at most so many customers in all, in a few lists of equal size.
 
         A group holds the routes that pass closest to a random customer.
         """
         aim = int(self._random.integers(*_SIZES, endpoint=True))
-        centres = self._random.choice(self._places, _CANDIDATES * count)
+        centres = self._random.choice(self._places, customers // _CUSTOMERS_PER_CANDIDATE)
         by_size = defaultdict(list)
         for group in dict.fromkeys(filter(None, (self._around(at, aim) for at in centres))):
             by_size[sum(map(len, group))].append(group)
         chosen = []
-        for groups in sorted(by_size.values(), key=len, reverse=True)[:_BATCHES]:
-            chosen.append(groups[:count])
-            count -= len(chosen[-1])
+        for size in sorted(by_size, key=lambda size: -len(by_size[size]))[:_BATCHES]:
+            chosen.append(by_size[size][: customers // size])
+            customers -= size * len(chosen[-1])
         return list(filter(None, chosen))
 
     def holds(self, group: Group) -> bool:
