@@ -187,7 +187,8 @@ def test_a_python_resume_keeps_what_was_left_unset_and_applies_what_is_set():
     tuned = tg.TSPModule(tg.load_policy(PRETRAINED), schedule="constant")
     trainer(tg.LeaveOneOut(2), tg.Checkpointer("."), max_steps=1).fit(tuned, data())
     for given, used in [(None, tuned.learning_rate), (0.03, 0.03)]:
-        module = tg.TSPModule(tg.CompactPolicy(layers=6), schedule="constant", learning_rate=given)
+        fresh = tg.CompactPolicy(**arguments(tuned.policy))
+        module = tg.TSPModule(fresh, schedule="constant", learning_rate=given)
         run = trainer(tg.LeaveOneOut(2), max_steps=2)
         run.fit(module, data(), ckpt_path="last.ckpt")
         assert (run.optimizers[0].param_groups[0]["lr"], module.entropy_bonus) == (used, 0.2)
