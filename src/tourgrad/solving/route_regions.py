@@ -17,7 +17,7 @@ from tourgrad.problems.tsp.instances import Batch
 from tourgrad.solving.search import Search, cheapest
 from tourgrad.solving.tsp import TSP
 
-_COVER = 4  # a round's groups hold each customer about so often
+_COVER = 3  # a round's groups hold each customer about so often
 _FEWEST_IN_ROUND = 800  # customers
 _VIEWS = 2  # of each group
 _FIRST_BEAM = Search("beam", width=16, symmetries=4)
