@@ -5,7 +5,7 @@ estimator:
 model:
   policy:
     class_path: CompactPolicy
-    init_args: {layers: 5}
+    init_args: {layers: 6, feed_forward: 96}
   learning_rate: 0.005
   scored_share: 0.1
 data:

@@ -25,6 +25,7 @@ from helpers import (
 )
 
 import tourgrad as tg
+from tourgrad.arguments import arguments
 from tourgrad.runs import lock as locking
 from tourgrad.training.checkpoint import PRETRAINED
 

@@ -1,7 +1,7 @@
 # What each ingredient of the default recipe is worth, at equal wall time.
 settings:
   data.steps_per_epoch: 100000
-seeds: [0, 1]
+seeds: [0, 1, 2, 3]
 budget: {seconds: 20}
 arms:
   default: {}
