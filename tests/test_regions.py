@@ -19,8 +19,8 @@ from helpers import (
 
 import tourgrad as tg
 from tourgrad.problems.tsp import best_known, regions
-from tourgrad.problems.tsp.instances import Batch, standard_set
-from tourgrad.problems.tsp.optima import shipped_optima
+from tourgrad.problems.tsp.instances import Batch, group, standard_set
+from tourgrad.problems.tsp.optima import prove_optima, shipped_optima
 from tourgrad.problems.tsp.references import references, solver_reference
 from tourgrad.problems.tsp.tour import Tour
 from tourgrad.solving.api import constrained
@@ -102,6 +102,11 @@ def test_a_free_end_is_found_far_from_the_start():
     coords = np.stack([along, np.sin(along / 5) * 3], 1)
     (found,) = tg.solve(coords, start=int(along.argmin()), rounds=12)
     assert found.length == pytest.approx(length(coords, along.argsort().tolist(), True), rel=0.02)
+
+
+def test_cities_all_round_the_globe_come_within_half_a_percent():
+    (found,) = tg.solve(ROOT / "tests/data/ordinary/world.csv")
+    assert found.length < 1.005 * prove_optima(group([found.instance])[0][1]).item()
 
 
 def test_a_hilbert_curve_passes_a_grid_in_unit_steps():

@@ -13,6 +13,7 @@ from tourgrad.policies.critic import ValueNetwork
 from tourgrad.policies.decoder import Pointer, TourDistribution
 from tourgrad.policies.frame import canonical_frame, unit_square
 from tourgrad.problems.tsp.instances import Batch, Fixed
+from tourgrad.problems.tsp.metrics import planar
 
 NO_FIXED_EDGES = "fixed edges and regions need a CompactPolicy with fixed_edges=true"
 
@@ -101,11 +102,12 @@ class Policy(Recorded, nn.Module, ABC):
 
 def over_tours(policy: nn.Module, batch: Batch, view: int = 0) -> Autoregressive:
     """Any policy's distribution. One that has no frames sees the cities in the unit square."""
+    coords = planar(batch.coords, batch.metric, view)
     if isinstance(policy, Policy):
-        return policy(batch.planar, view, *filter(None, [batch.fixed]))
+        return policy(coords, view, *filter(None, [batch.fixed]))
     if batch.fixed is not None and not isinstance(policy, ValueNetwork):
         raise ValueError(NO_FIXED_EDGES)
-    return policy(unit_square(batch.planar, view).to(weight_of(policy).dtype))
+    return policy(unit_square(coords, view).to(weight_of(policy).dtype))
 
 
 def count_views(policy: nn.Module, cities: int) -> int:

@@ -5,17 +5,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from tourgrad.networks import evaluating, weight_of
 from tourgrad.output import track
 from tourgrad.policies import Policy
 from tourgrad.problems.base import Problem
 from tourgrad.problems.tsp.instances import Batch, concatenate
-from tourgrad.problems.tsp.tour import Tour
+from tourgrad.problems.tsp.tour import Proposal, Tour
 from tourgrad.solving.search import Search, cheapest, permitted
 
 _SIZE = 48
+_SMALLEST = 10
+_CURVED_SHARES = (0.3, 0.6, 0.4, 0.8, 0.5)  # of the cities of an instance that spans the globe
 _CITIES_PER_REGION = 16  # a round has a region for every so many cities
 _FEWEST_REGIONS = 32
 _REGIONS_AT_ONCE = 128
@@ -47,29 +50,41 @@ def improve(
     tsp: Problem, policy: nn.Module, tours: Sequence[Tour], rounds: int, width: int
 ) -> None:
     """Shorten the tours in place. They are whole at any moment, should the caller interrupt."""
-    steps = list(itertools.product(range(rounds), _batches(tours)))
     with evaluating(policy):
-        for round_, jobs in track(steps, "Solving regions"):
-            proposals = [tour.propose(count, min(_SIZE, tour.cities)) for tour, count in jobs]
-            batch = concatenate([proposal.batch for proposal in proposals])
-            if not len(batch.coords):
-                continue
-            batch = batch.on(weight_of(policy).device)
-            beam = tsp.view(policy, batch, round_ % _VIEWS).beam_search(width)
-            orders = cheapest(tsp, batch, permitted(beam))[:, 0].cpu()
-            shares = orders.split([len(proposal.cities) for proposal in proposals])
-            for (tour, _), proposal, share in zip(jobs, proposals, shares, strict=True):
-                tour.consider(proposal, share)
+        for round_ in track(range(rounds), "Solving regions"):
+            for jobs in _batches(tours, round_):
+                proposals = [tour.propose(count, _size(tour, round_)) for tour, count in jobs]
+                orders = _solve(tsp, policy, proposals, width, view=round_ % _VIEWS)
+                for (tour, _), proposal, own in zip(jobs, proposals, orders, strict=True):
+                    tour.consider(proposal, own)
 
 
-def _batches(tours: Sequence[Tour]) -> Iterator[list[Job]]:
+def _solve(
+    tsp: Problem, policy: nn.Module, proposals: list[Proposal], width: int, view: int
+) -> Sequence[Tensor]:
+    """The best order that a beam finds for each region of each proposal."""
+    batch = concatenate([proposal.batch for proposal in proposals]).on(weight_of(policy).device)
+    orders = torch.empty(0, batch.num_cities, dtype=torch.long)
+    if len(batch.coords):
+        beam = tsp.view(policy, batch, view).beam_search(width)
+        orders = cheapest(tsp, batch, permitted(beam))[:, 0].cpu()
+    return orders.split([len(proposal.cities) for proposal in proposals])
+
+
+def _size(tour: Tour, round_: int) -> int:
+    """Across the globe, a small region is flatter and a large one sees more, so they alternate."""
+    share = _CURVED_SHARES[round_ % len(_CURVED_SHARES)] if tour.spans_globe else 1
+    return min(max(int(share * tour.cities), _SMALLEST), _SIZE, tour.cities)
+
+
+def _batches(tours: Sequence[Tour], round_: int) -> Iterator[list[Job]]:
     """A round's regions, in batches of one size and metric."""
     alike: dict[tuple[int, str], list[Job]] = defaultdict(list)
     for tour in tours:
         count = max(tour.cities // _CITIES_PER_REGION, _FEWEST_REGIONS)
-        count = count if tour.cities > _SIZE else 1  # it is all one region
+        count = count if tour.cities > _size(tour, round_) else 1  # it is all one region
         parts = math.ceil(count / _REGIONS_AT_ONCE) if tour.cities > 3 else 0
-        alike[min(_SIZE, tour.cities), tour.metric] += [(tour, count // max(parts, 1))] * parts
+        alike[_size(tour, round_), tour.metric] += [(tour, count // max(parts, 1))] * parts
     for jobs in alike.values():
         totals = itertools.accumulate(count for _, count in jobs)
         numbered = zip(jobs, totals, strict=True)

@@ -13,6 +13,7 @@ from tourgrad.output import track
 from tourgrad.problems.tsp.chains import Chains
 from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH
 from tourgrad.problems.tsp.instances import MAX_CITIES_AT_ONCE, Batch, Instance, group
+from tourgrad.problems.tsp.metrics import spans_globe
 from tourgrad.problems.tsp.tour import Tour
 from tourgrad.solving import regions
 from tourgrad.solving.running import budget, interruptible, seeded
@@ -20,6 +21,7 @@ from tourgrad.solving.search import Search
 from tourgrad.solving.tsp import TSP
 
 _LARGEST_FOR_BEAM = 100
+_LARGEST_CURVED = 16  # of cities that span the globe
 
 
 class Solution:  # no dataclass, which `Trainer.predict` would take apart and copy
@@ -65,7 +67,7 @@ def find_tours(
     parts = [
         (own, positions[rows], batch.select(rows))
         for positions, batch in _batches(instances, chains)
-        for own in [_for_size(search, tsp, policy, batch.num_cities) if by_size else search]
+        for own in [_for_size(search, tsp, policy, batch) if by_size else search]
         for rows in own.chunks(tsp, policy, batch)
     ]
     with seeded(policy, search.seed):
@@ -78,7 +80,8 @@ def find_tours(
                 found = own.best(tsp, policy, batch)
                 orders |= zip(positions, found.cpu().numpy(), strict=True)
     with interruptible():
-        regions.improve(tsp, policy, list(tours.values()), *search.region_effort)
+        if tours:
+            regions.improve(tsp, policy, list(tours.values()), *search.region_effort)
     orders |= {at: tour.order for at, tour in tours.items()}
     orders |= {at: own.rows(orders[at]) for at, own in chains.items()}
     return _solutions(tsp, instances, orders, budgets)
@@ -103,10 +106,12 @@ def _batches(
     yield from (([at], own.batch()) for at, own in chains.items())
 
 
-def _for_size(beam: Search, tsp: TSP, policy: nn.Module, cities: int) -> Search:
+def _for_size(beam: Search, tsp: TSP, policy: nn.Module, batch: Batch) -> Search:
     """A width or symmetries ask for the beam, wherever one is possible."""
-    most = MAX_CITIES_AT_ONCE if beam.width or beam.symmetries else _LARGEST_FOR_BEAM
-    if cities <= most or tsp.name != TOUR_LENGTH or not regions.knows_fixed_edges(policy):
+    is_curved = spans_globe(batch.coords, batch.metric).any()
+    most = _LARGEST_CURVED if is_curved else _LARGEST_FOR_BEAM
+    most = MAX_CITIES_AT_ONCE if beam.width or beam.symmetries else most
+    if batch.num_cities <= most or tsp.name != TOUR_LENGTH or not regions.knows_fixed_edges(policy):
         return beam
     return Search("regions", beam.width, beam.symmetries, beam.seed)
 

@@ -13,6 +13,8 @@ SPHERICAL = (GREAT_CIRCLE, "GEO")
 _EARTH_RADIUS_KM = 6371.0088  # the IUGG's mean radius
 _TSPLIB_RADIUS_KM = 6378.388
 _TSPLIB_PI = 3.141592
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+_GATHERED = 0.7  # the length of the cities' mean direction, which is 0.5 for a hemisphere
 
 
 def edge_length(a: Tensor, b: Tensor, metric: str = EUCLIDEAN) -> Tensor:
@@ -45,18 +47,32 @@ def tour_edges(coords: Tensor, tours: Tensor, metric: str = EUCLIDEAN) -> Tensor
     return edges if tours.shape[-1] > 1 else edges * 0
 
 
-def planar(coords: Tensor, metric: str) -> Tensor:
-    """Coordinates in a plane: a point on the Earth keeps its bearing and arc from the centre."""
+def planar(coords: Tensor, metric: str, view: int = 0) -> Tensor:
+    """Coordinates in a plane: a point on the Earth keeps its bearing and arc from the centre.
+
+    Where the cities span the globe, each view after the first centres on another of them.
+    """
     if metric not in SPHERICAL:
         return coords
     points = _on_sphere(coords, metric)
-    x, y, z = points.mean(-2, keepdim=True).unbind(-1)
+    middle = points.mean(-2, keepdim=True)
+    if view:
+        city = points.narrow(-2, int(view * _GOLDEN_RATIO % 1 * points.shape[-2]), 1)
+        middle = city.where(spans_globe(coords, metric)[..., None, None], middle)
+    x, y, z = middle.unbind(-1)
     latitude, longitude = z.atan2(x.hypot(y)), y.atan2(x)
     centre = _direction(latitude, longitude)
     north = _direction(latitude + math.pi / 2, longitude)
     east = torch.linalg.cross(north, centre)
     bearing = (points * east).sum(-1).atan2((points * north).sum(-1))
     return _arc(points, centre)[..., None] * torch.stack([bearing.sin(), bearing.cos()], -1)
+
+
+def spans_globe(coords: Tensor, metric: str) -> Tensor:
+    """For each instance, whether its cities lie too far round the Earth for one plane."""
+    if metric not in SPHERICAL:
+        return coords.new_zeros(coords.shape[:-2], dtype=torch.bool)
+    return _on_sphere(coords, metric).mean(-2).norm(dim=-1) < _GATHERED
 
 
 def in_space(coords: Tensor, metric: str) -> Tensor:

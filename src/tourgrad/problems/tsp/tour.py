@@ -10,7 +10,7 @@ import torch
 
 from tourgrad.problems.tsp import regions
 from tourgrad.problems.tsp.instances import Batch, Fixed
-from tourgrad.problems.tsp.metrics import in_space
+from tourgrad.problems.tsp.metrics import in_space, spans_globe
 from tourgrad.problems.tsp.regions import Indices
 
 _FARTHEST_REACH = 3000  # cities, among which a region's longest edges are chosen
@@ -38,7 +38,10 @@ class Tour:
         fixed = instance.fixed or Fixed.nothing(instance.coords)
         self.coords, self.metric = instance.coords[0].double(), instance.metric
         self._mates, self._is_open = fixed.mates[0].numpy(), bool(fixed.is_open[0])
-        self.cities = len(self.coords)
+        self.cities, self.spans_globe = (
+            len(self.coords),
+            bool(spans_globe(self.coords, self.metric)),
+        )
         self._order = self._along_curve(instance) if order is None else order
         if self._is_open:
             self.coords = torch.cat([self.coords, self.coords[:1]])
