@@ -4,7 +4,8 @@ matmul_precision: high
 model:
   policy:
     class_path: CompactPolicy
-    init_args: {width: 128, heads: 4, layers: 6, feed_forward: 512}
+    init_args:
+      {width: 128, heads: 4, layers: 6, feed_forward: 512, foresight: false, edge_network: false}
   learning_rate: 0.002
 data:
   num_cities: 20

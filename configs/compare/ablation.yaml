@@ -13,3 +13,6 @@ arms:
   no distance bias: {model.policy.distance_bias: false}
   50 cities: {data.num_cities: 50, data.batch_size: 16}
   50 cities, no distance bias: {data.num_cities: 50, data.batch_size: 16, model.policy.distance_bias: false}
+  50 cities, no foresight: {data.num_cities: 50, data.batch_size: 16, model.policy.foresight: false}
+  50 cities, no edge network: {data.num_cities: 50, data.batch_size: 16, model.policy.edge_network: false}
+  50 cities, a tenth scored: {data.num_cities: 50, data.batch_size: 16, model.scored_share: 0.1}
