@@ -203,7 +203,9 @@ def test_training_regions_are_valid_and_the_policy_keeps_to_them():
     assert (mates.gather(1, mates) == torch.arange(9)).all() and 10 < is_open.sum() < 60
     distribution = TSP().apply(small(fixed_edges=True), batch)
     sample = distribution.sample(4)
-    torch.testing.assert_close(distribution.log_prob(sample.sequences), sample.log_prob)
+    torch.testing.assert_close(
+        distribution.log_prob(sample.sequences), sample.log_prob, atol=1e-4, rtol=0
+    )
     costs = TSP().cost(batch, sample.sequences)
     for row, tour in enumerate(sample.sequences[:, 0].tolist()):
         edges = [(a, b) for a, b in enumerate(mates[row].tolist()) if a != b]

@@ -16,12 +16,12 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     check_suffix(options.out, [".npy"])
     check_outputs([options.out], [])
 
+    from tourgrad.problems.stored import save
     from tourgrad.problems.tsp.instances import Batch, standard_set
     from tourgrad.problems.tsp.optima import (
         MAX_SHIPPED_PROOFS,
         cache_optima,
         prove_optima,
-        save_optima,
         shipped_optima,
     )
 
@@ -34,7 +34,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     kind = "best known" if options.solver else "optimal"
     print(f"Mean {kind} length of {count} instances: {optima.mean():.6f}")
     if options.out:
-        save_optima(options.out, optima)
+        save(options.out, optima)
     if shared := min(count, len(shipped)):
         difference = (optima[:shared] - shipped[:shared]).abs().max()
         print(f"Largest difference from the {shared} shipped lengths: {difference:.1e}")

@@ -4,7 +4,6 @@ A step's query depends only on the tour's first and last city. So a policy tabul
 scores for every last city, once, and both passes read those tables.
 """
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -16,11 +15,12 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from tourgrad.batches import slices
 from tourgrad.functional.compiling import compiled
-from tourgrad.functional.distribution import Autoregressive, State
-from tourgrad.functional.priority import pick_steps
+from tourgrad.functional.distribution import State
 from tourgrad.policies.chunks import Chunk, sum_in_chunks
 from tourgrad.policies.frame import of_cities
+from tourgrad.policies.tabulated import Tabulated
 
 Rows = Callable[[Tensor], Tensor]
 """Turns a table `[batch, heads, last city, ...]` into the steps' `[batch, heads, k, steps, ...]`.
@@ -56,7 +56,7 @@ class Pointer(ABC):
         return None if self.ahead is None else (mask.flatten(1, 2) + 1).relu_() @ self.ahead
 
 
-class TourDistribution(Autoregressive):
+class TourDistribution(Tabulated):
     """A distribution over the orders of the cities, for each instance of a batch.
 
     Args:
@@ -64,22 +64,16 @@ class TourDistribution(Autoregressive):
         opening: The first city: either `[batch, n]` logits, or integers `[batch, 1 or k]`.
     """
 
-    scored_share = 1.0  # of the steps of its own latest samples that `surrogate_loss` scores
+    _open_steps = slice(1, -1)
 
     def __init__(self, pointer: Pointer, opening: Tensor) -> None:
-        self.pointer, self.opening = pointer, opening
+        super().__init__(opening)
+        self.pointer = pointer
         batch, heads, self.length, _ = pointer.scores.shape
-        self.shape, self.device = (batch, self.length), opening.device
+        self.shape = batch, self.length
         rows = self.length * torch.arange(batch * heads, device=self.device)
         self._row_starts = rows.view(batch, heads, 1)
         self._buffers: dict[tuple[int, int], Tensor] = {}  # of each table's latest rows
-        self._drawn: list[Tensor] = []  # the latest tours and their steps' probabilities
-
-    def starting_at(self, cities: Tensor) -> "TourDistribution":
-        """The distribution given the first `cities[batch, k]`, whose step is then not scored."""
-        forced = copy.copy(self)
-        forced.opening = cities
-        return forced
 
     def start(self, k: int) -> State:
         self._buffers = {}
@@ -93,7 +87,7 @@ class TourDistribution(Autoregressive):
 
     def logits(self, state: State, step: int) -> Tensor:
         if step == 0:
-            return self._opening_logits(state[0].shape)
+            return self._opening_logits(state[0].shape[1])
         mask, last, context = state[:3]
         outlook = None if self.pointer.ahead is None else state[3]
         with self._full_precision():
@@ -129,9 +123,6 @@ class TourDistribution(Autoregressive):
 
         return rows
 
-    def _remember(self, sequences: Tensor, probs: Tensor) -> None:
-        self._drawn[:] = sequences, probs  # in place, for the copies of `starting_at`
-
     def log_prob(self, sequences: Tensor) -> Tensor:
         self._check_sequences(sequences)
         score = compiled(TourDistribution._log_prob, self.compile_mode, "the scoring of tours")
@@ -143,16 +134,13 @@ class TourDistribution(Autoregressive):
         score = compiled(TourDistribution._steps, self.compile_mode, "the scoring of steps")
         return score(self, sequences)
 
-    def surrogate_loss(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
+    def _loss_of_all_steps(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
         """On the CPU, each chunk of tours is differentiated while it is in the cache."""
-        self._check_sequences(sequences)
-        if self.scored_share < 1 and self._drawn and self._drawn[0] is sequences:
-            return self._loss_of_some_steps(sequences, coefficients.detach(), self._drawn[1])
         per_tour = self.pointer.scores[0].numel()
         count, k, _ = sequences.shape
         is_small = count * k * per_tour <= _SCORES_PER_CHUNK
         if is_small or not sequences.is_cpu or self.compile_mode or not torch.is_grad_enabled():
-            return super().surrogate_loss(sequences, coefficients)
+            return super()._loss_of_all_steps(sequences, coefficients)
         weights = coefficients.detach() / count
         sequences, place, is_order = self._as_tours(sequences)
         tables = self.pointer.tables()
@@ -167,16 +155,9 @@ class TourDistribution(Autoregressive):
         later = sum_in_chunks(part, chunks, self._context(sequences[..., 0]), *tables.values())
         return (weights * self._opening_log_prob(sequences, is_order)).sum() + later
 
-    def _loss_of_some_steps(self, tours: Tensor, coefficients: Tensor, probs: Tensor) -> Tensor:
-        """An unbiased estimate of the loss from `scored_share` of the steps."""
-        batch, k, n = tours.shape
-        count = math.ceil(self.scored_share * k * (n - 2))
-        if count >= k * (n - 2):
-            return super().surrogate_loss(tours, coefficients)
-        tour, step, weight = pick_steps(coefficients, probs[..., 1:-1], count)
-        step = step + 1
-        last, chosen = (tours.flatten(1).gather(1, tour * n + step - back) for back in (1, 0))
-        place = of_cities(tours.argsort(-1).to(probs.dtype), tour)
+    def _log_probs_at(self, tours: Tensor, tour: Tensor, step: Tensor) -> Tensor:
+        last = tours.flatten(1).gather(1, tour * self.length + step - 1)
+        place = of_cities(tours.argsort(-1).to(self.pointer.scores.dtype), tour)
         mask = (place - step[..., None]).clamp_(max=0).mul_(1e30)[:, :, None]
         if self.opening.shape[1] > 1:
             context = self._context(tours[..., 0])
@@ -186,11 +167,7 @@ class TourDistribution(Autoregressive):
         rows = self._rows(last + self._row_starts[:, 0])
         with self._full_precision():
             logits = self.pointer.logits(rows, context, mask, self.pointer.outlook(mask))[:, :, 0]
-        later = logits.log_softmax(-1).gather(-1, chosen[..., None])[..., 0]
-        opening = (
-            self._opening_logits(tours.shape).log_softmax(-1).gather(-1, tours[..., :1])[..., 0]
-        )
-        return ((weight * later).sum() + (coefficients * opening).sum()) / batch
+        return logits.log_softmax(-1)
 
     def _first_alike(self, step: int) -> int:
         return min(step, 1) if type(self) is TourDistribution else step  # a subclass may count
@@ -215,7 +192,7 @@ class TourDistribution(Autoregressive):
         tours, place, is_order = self._as_tours(sequences)
         by_city = self._score(self.pointer, self._context(tours[..., 0]), place)
         later = by_city.gather(2, tours[..., :-1, None].expand(-1, -1, -1, self.length))
-        opening = self._opening_logits(tours.shape).log_softmax(-1)
+        opening = self._opening_logits(tours.shape[1]).log_softmax(-1)
         steps = torch.cat([opening[:, :, None], later], 2)
         return steps.masked_fill_(~is_order[..., None, None], -math.inf)
 
@@ -230,7 +207,8 @@ class TourDistribution(Autoregressive):
             context = self.pointer.context(first[:, :1] if shared else first)
         return context.expand(*first.shape, *context.shape[2:])
 
-    def _opening_logits(self, shape: torch.Size) -> Tensor:
+    def _opening_logits(self, k: int) -> Tensor:
+        shape = self.shape[0], k, self.length
         if self.opening.is_floating_point():
             return self.opening[:, None].expand(shape)
         first = self.opening.expand(shape[:2])[..., None]
@@ -262,10 +240,6 @@ class TourDistribution(Autoregressive):
         mask = (place[..., None, :] - earliest[..., None]).clamp_(max=0).mul_(1e30)
         with self._full_precision():
             return pointer.logits(_all_rows, context, mask, pointer.outlook(mask)).log_softmax(-1)
-
-
-def slices(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 _all_rows = functools.partial(torch.unsqueeze, dim=2)

@@ -1,6 +1,5 @@
 """The CVRP's decoder: sample step by step without autograd, then score all steps at once."""
 
-import copy
 import math
 from dataclasses import dataclass
 
@@ -8,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from tourgrad.functional.distribution import Autoregressive, State
-from tourgrad.functional.priority import pick_steps
+from tourgrad.functional.distribution import State
 from tourgrad.policies.frame import of_cities
+from tourgrad.policies.tabulated import Tabulated
 
 GAUGES = 12
 
@@ -64,26 +63,18 @@ class RouteTables:
         return torch.cat([direct, (opening + mask).log_softmax(-1) + (closing - _CLOSING)], -1)
 
 
-class RouteDistribution(Autoregressive):
+class RouteDistribution(Tabulated):
     """A distribution over the feasible solutions, in the tokens of `problems.cvrp.routes`.
 
     Args:
         tables: Give the logits of each step after the first.
         opening: The first customer: either `[batch, n]` logits, or tokens `[batch, 1 or k]`.
-        scored_share: Of the steps of its own latest samples that `surrogate_loss` scores.
     """
 
-    def __init__(self, tables: RouteTables, opening: Tensor, scored_share: float = 1.0) -> None:
-        self.tables, self.opening, self.scored_share = tables, opening, scored_share
-        self.length, self.device = tables.demands.shape[1], opening.device
+    def __init__(self, tables: RouteTables, opening: Tensor) -> None:
+        super().__init__(opening)
+        self.tables, self.length = tables, tables.demands.shape[1]
         self._offsets = self.length * torch.arange(len(opening), device=self.device)[:, None]
-        self._drawn: list[Tensor] = []  # the latest sequences and their steps' probabilities
-
-    def starting_at(self, tokens: Tensor) -> "RouteDistribution":
-        """The distribution given the first `tokens[batch, k]`, whose step is then not scored."""
-        forced = copy.copy(self)
-        forced.opening = tokens
-        return forced
 
     def start(self, k: int) -> State:
         """The mask, the last customer, the outlook, the free load and the unserved demand."""
@@ -102,7 +93,7 @@ class RouteDistribution(Autoregressive):
 
     def logits(self, state: State, step: int) -> Tensor:
         mask, last, *rest = state
-        return self._later(last, mask, *rest) if step else self._first(mask.shape[1])
+        return self._later(last, mask, *rest) if step else self._opening_logits(mask.shape[1])
 
     def advance(self, state: State, token: Tensor, step: int) -> State:
         mask, _, outlook, free, unserved = state
@@ -121,31 +112,15 @@ class RouteDistribution(Autoregressive):
         """A sequence that does not serve each customer once gets `-inf` throughout."""
         self._check_sequences(sequences)
         batch, k, n = sequences.shape
-        steps = self._first(k).log_softmax(-1)[:, :, None]
+        steps = self._opening_logits(k).log_softmax(-1)[:, :, None]
         if n > 1:
             every = torch.arange(k * (n - 1), device=self.device).expand(batch, -1)
-            later = self._score(sequences, every // (n - 1), every % (n - 1) + 1)
+            later = self._log_probs_at(sequences, every // (n - 1), every % (n - 1) + 1)
             steps = torch.cat([steps, later.view(batch, k, n - 1, 2 * n)], 2)
         is_wrong = (sequences % n).sort(-1).values != torch.arange(n, device=self.device)
         return steps.masked_fill(is_wrong.any(-1)[..., None, None], -math.inf)
 
-    def surrogate_loss(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
-        """Of its own latest samples, an unbiased estimate from `scored_share` of the steps."""
-        batch, k, n = sequences.shape
-        count = math.ceil(self.scored_share * k * (n - 1))
-        if count >= k * (n - 1) or not (self._drawn and self._drawn[0] is sequences):
-            return super().surrogate_loss(sequences, coefficients)
-        coefficients = coefficients.detach()
-        sequence, before, weight = pick_steps(coefficients, self._drawn[1][..., 1:], count)
-        chosen = sequences.flatten(1).gather(1, sequence * n + before + 1)
-        later = self._score(sequences, sequence, before + 1).gather(-1, chosen[..., None])
-        first = self._first(k).log_softmax(-1).gather(-1, sequences[..., :1])
-        return ((weight * later[..., 0]).sum() + (coefficients * first[..., 0]).sum()) / batch
-
-    def _remember(self, sequences: Tensor, probs: Tensor) -> None:
-        self._drawn[:] = sequences, probs  # in place, for the copies of `starting_at`
-
-    def _first(self, k: int) -> Tensor:
+    def _opening_logits(self, k: int) -> Tensor:
         n = self.length
         if self.opening.is_floating_point():
             return pad(self.opening, (0, n), value=-math.inf)[:, None].expand(-1, k, -1)
@@ -157,8 +132,7 @@ class RouteDistribution(Autoregressive):
         with torch.autocast(self.device.type, enabled=False):
             return self.tables.logits(*state)
 
-    def _score(self, sequences: Tensor, sequence: Tensor, step: Tensor) -> Tensor:
-        """The log-probabilities at each `step[batch, count]`, from 1, of each `sequence`."""
+    def _log_probs_at(self, sequences: Tensor, sequence: Tensor, step: Tensor) -> Tensor:
         tables, n = self.tables, self.length
         customers = sequences % n
         demands = tables.demands.gather(1, customers.flatten(1)).view_as(customers)

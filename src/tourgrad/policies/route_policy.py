@@ -48,7 +48,9 @@ class RoutePolicy(Recorded, nn.Module):
         with torch.autocast(coords.device.type, enabled=False):
             tables = self._tabulate(batch, spaced_distances(coords), radii, embeddings)
             opening = self.opener(embeddings)[..., 0]
-        return RouteDistribution(tables, opening, self.scored_share if self.training else 1.0)
+        distribution = RouteDistribution(tables, opening)
+        distribution.scored_share = self.scored_share if self.training else 1.0
+        return distribution
 
     def fix_start(self) -> None:
         """Forced starts leave the choice of the first customer without a gradient."""

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
+from tourgrad.batches import moved
 from tourgrad.formats.common import naming
 from tourgrad.functional import Autoregressive
 from tourgrad.networks import weight_of
@@ -77,7 +77,7 @@ class CVRP(Problem):
     def by_regions(
         self, policy: nn.Module, batch: CVRPBatch, rounds: int, width: int, seed: int
     ) -> Tensor:
-        here = apply_to_collection(batch, Tensor, Tensor.cpu)
+        here = moved(batch, "cpu")
         plans = route_regions.first_plans(self, policy, here, seed)
         route_regions.improve(self, policy, plans, rounds, width)
         sequences = torch.tensor([plan.sequence for plan in plans])

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from tourgrad.batches import moved, singles
 from tourgrad.networks import evaluating, weight_of
 from tourgrad.output import track
 from tourgrad.policies import Policy
@@ -39,7 +40,7 @@ def first_tours(tsp: Problem, policy: nn.Module, batch: Batch, seed: int) -> lis
         raise ValueError(
             "regions need a policy that was trained on fixed edges, as the pretrained one is"
         )
-    rows = [batch.select(slice(row, row + 1)) for row in range(len(batch.coords))]
+    rows = singles(batch)
     if batch.num_cities > _LARGEST_FOR_BEAM:
         return [Tour(row, seed) for row in rows]
     orders = _FIRST_BEAM.best(tsp, policy, batch).cpu().numpy()
@@ -63,7 +64,7 @@ def _solve(
     tsp: Problem, policy: nn.Module, proposals: list[Proposal], width: int, view: int
 ) -> Sequence[Tensor]:
     """The best order that a beam finds for each region of each proposal."""
-    batch = concatenate([proposal.batch for proposal in proposals]).on(weight_of(policy).device)
+    batch = moved(concatenate([proposal.batch for proposal in proposals]), weight_of(policy).device)
     orders = torch.empty(0, batch.num_cities, dtype=torch.long)
     if len(batch.coords):
         beam = tsp.view(policy, batch, view).beam_search(width)

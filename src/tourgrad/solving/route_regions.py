@@ -1,12 +1,11 @@
 """Large CVRPs: a group of neighbouring routes is a small one, which the policy solves again."""
 
-import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from tourgrad.batches import select
+from tourgrad.batches import singles
 from tourgrad.networks import evaluating, weight_of
 from tourgrad.output import track
 from tourgrad.policies.saving import PRETRAINED, load_policy
@@ -26,7 +25,7 @@ _LARGEST_FOR_BEAM = 300
 
 def first_plans(cvrp: Problem, policy: nn.Module, batch: CVRPBatch, seed: int) -> list[Plan]:
     """From the policy's solution of the whole instance, or from a sweep if that is shorter."""
-    rows = [select(batch, slice(row, row + 1)) for row in range(len(batch.coords))]
+    rows = singles(batch)
     search = _FIRST_BEAM if batch.num_customers <= _LARGEST_FOR_BEAM else Search("greedy")
     both = [search.best(cvrp, policy, batch).cpu(), torch.tensor(list(map(sweep, rows)))]
     sequences = cheapest(cvrp, batch, torch.stack(both, 1))[:, 0].tolist()
@@ -37,27 +36,36 @@ def improve(
     cvrp: Problem, policy: nn.Module, plans: Sequence[Plan], rounds: int, width: int
 ) -> None:
     """Shorten the plans in place. They are feasible at any moment, should the caller interrupt."""
-    steps = list(itertools.product(range(rounds), plans))
+    _order_long_routes(plans, weight_of(policy).device, rounds, width)
     with evaluating(policy):
-        for plan in plans:
-            _order_long_routes(plan, weight_of(policy).device, rounds, width)
-        for round_, plan in track(steps, "Solving groups of routes"):
+        for turn in track(range(rounds * len(plans)), "Solving groups of routes"):
+            round_, plan = turn // len(plans), plans[turn % len(plans)]
             for groups in plan.propose(max(_COVER * plan.instance.num_customers, _FEWEST_IN_ROUND)):
-                batch, present = _instances(plan, groups, weight_of(policy).device)
-                views = cvrp.views(policy, batch)
-                shown = {(_VIEWS * round_ + i) % views for i in range(_VIEWS)}
-                beams = [cvrp.view(policy, batch, i).beam_search(width).sequences for i in shown]
-                best = cheapest(cvrp, batch, torch.cat([present, *beams], 1))
-                changes = (cvrp.cost(batch, best) - cvrp.cost(batch, present))[:, 0]
-                for row in changes.argsort(stable=True).tolist():  # groups may overlap
-                    plan.replace(groups[row], best[row, 0].tolist())
+                _solve(cvrp, policy, plan, groups, width, round_)
 
 
-def _order_long_routes(plan: Plan, device: torch.device, rounds: int, width: int) -> None:
+def _solve(
+    cvrp: Problem, policy: nn.Module, plan: Plan, groups: list[Group], width: int, round_: int
+) -> None:
+    batch, present = _instances(plan, groups, weight_of(policy).device)
+    shown = {(_VIEWS * round_ + i) % cvrp.views(policy, batch) for i in range(_VIEWS)}
+    beams = [cvrp.view(policy, batch, view).beam_search(width).sequences for view in shown]
+    best = cheapest(cvrp, batch, torch.cat([present, *beams], 1))
+    changes = (cvrp.cost(batch, best) - cvrp.cost(batch, present))[:, 0]
+    for row in changes.argsort(stable=True).tolist():  # groups may overlap
+        plan.replace(groups[row], best[row, 0].tolist())
+
+
+def _order_long_routes(
+    plans: Sequence[Plan], device: torch.device, rounds: int, width: int
+) -> None:
     """A route that is too long for a group is a TSP, which the pretrained policy solves."""
-    for group in (frozenset([route]) for route in plan.long_routes):
-        (coords, *_), _ = plan.instance_of(group)
-        cities, policy = Batch(coords, plan.instance.metric), load_policy(PRETRAINED).to(device)
+    long = [(plan, frozenset([route])) for plan in plans for route in plan.long_routes]
+    if not long:
+        return
+    policy = load_policy(PRETRAINED).to(device)
+    for plan, group in long:
+        cities = Batch(plan.instance_of(group)[0].coords, plan.instance.metric)
         tour = TSP().by_regions(policy, cities, rounds, width, plan.seed)[0]
         plan.replace(group, (tour.roll(-int(tour.argmin()))[1:] - 1).tolist())
 

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import torch
-from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
-from tourgrad.batches import select, tensors_in
+from tourgrad.batches import count_instances, moved, select, slices
 from tourgrad.functional import Autoregressive, Sample
 from tourgrad.networks import evaluating, weight_of
-from tourgrad.policies.decoder import slices
 from tourgrad.problems.base import Problem
 
 Decode = Literal["greedy", "sample", "beam", "stochastic_beam", "regions"]
@@ -79,8 +77,7 @@ class Search:
         device = weight_of(policy).device
         with evaluating(policy):
             parts = (select(batch, rows) for rows in self.chunks(problem, policy, batch))
-            parts = (apply_to_collection(part, Tensor, Tensor.to, device) for part in parts)
-            found = torch.cat([self._best(problem, policy, part) for part in parts])
+            found = torch.cat([self._best(problem, policy, moved(part, device)) for part in parts])
         problem.check_sequences(policy, batch, found)
         return found
 
@@ -105,7 +102,7 @@ class Search:
         size, (width, _) = problem.size(batch), self.effort(problem, policy, batch)
         count = min(_CITIES_PER_CHUNK / (width * size), _PAIRS_PER_CHUNK / max(size, 64) ** 2)
         count = max(int(count * (1 if weight_of(policy).is_cpu else _GPU_FACTOR)), 1)
-        return slices(next(len(part) for part in tensors_in(batch) if part.ndim), count)
+        return slices(count_instances(batch), count)
 
     def _best(self, problem: Problem, policy: nn.Module, batch: Any) -> Tensor:
         width, views = self.effort(problem, policy, batch)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tourgrad.batches import tensors_in
+from tourgrad.batches import moved, tensors_in
 from tourgrad.functional import Autoregressive
 from tourgrad.networks import weight_of
 from tourgrad.policies import CompactPolicy, Policy
@@ -110,7 +110,7 @@ class TSP(Problem):
     def by_regions(
         self, policy: nn.Module, batch: Batch, rounds: int, width: int, seed: int
     ) -> Tensor:
-        tours = regions.first_tours(self, policy, batch.on("cpu"), seed)
+        tours = regions.first_tours(self, policy, moved(batch, "cpu"), seed)
         regions.improve(self, policy, tours, rounds, width)
         orders = torch.from_numpy(np.stack([tour.order for tour in tours]))
         return orders.to(weight_of(policy).device)

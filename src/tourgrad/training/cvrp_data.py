@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader
 
-from tourgrad.batches import select
+from tourgrad.batches import select, slices
 from tourgrad.formats.cvrp import read_instances
-from tourgrad.policies.decoder import slices
 from tourgrad.problems.cvrp.generation import Layout, random_instances
 from tourgrad.problems.cvrp.instances import (
     MAX_CUSTOMERS,

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader
 
+from tourgrad.batches import slices
 from tourgrad.formats import read_sets
-from tourgrad.policies.decoder import slices
 from tourgrad.problems.tsp.instances import (
     MAX_CITIES_AT_ONCE,
     STANDARD_SEEDS,

@@ -1,8 +1,6 @@
 """Best known lengths, by PyVRP: shipped for the standard sets, computed and cached for others."""
 
-import hashlib
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -10,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tourgrad.batches import select
+from tourgrad.batches import select, singles
 from tourgrad.output import track
 from tourgrad.problems.cvrp.instances import (
     CVRPBatch,
@@ -21,14 +19,15 @@ from tourgrad.problems.cvrp.instances import (
     standard_set,
 )
 from tourgrad.problems.cvrp.routes import route_length, to_sequence
+from tourgrad.problems.stored import cache_file, load, save
 from tourgrad.problems.tsp.instances import Split
 from tourgrad.problems.tsp.metrics import EUCLIDEAN, distance_matrix
-from tourgrad.problems.tsp.optima import save_optima
 from tourgrad.problems.tsp.references import Reference
 
 ITERATIONS_PER_CUSTOMER = 40
 SHIPPED = Path(__file__).with_name("standard_solutions")
 
+_TASK = "Solving with PyVRP"
 _LONGEST_EDGE = 100_000  # PyVRP takes whole numbers, and its penalties suit these magnitudes
 _CAPACITY = 1_000
 _ROUNDING = 1e-6  # of a standard set that was saved in single precision
@@ -70,8 +69,8 @@ def _shipped_by_row(batch: CVRPBatch) -> dict[int, float]:
 
 def shipped_solutions(split: Split, customers: int) -> Tensor:
     """`[count, n]` sequences for the first instances of a standard set; none for other sizes."""
-    path = SHIPPED / f"{split}{customers}.npy"
-    return torch.from_numpy(np.load(path) if path.exists() else np.empty((0, customers))).long()
+    sequences = load(SHIPPED / f"{split}{customers}.npy")
+    return (torch.empty(0, customers) if sequences is None else sequences).long()
 
 
 def shipped_lengths(split: Split, customers: int) -> Tensor:
@@ -84,41 +83,29 @@ def shipped_lengths(split: Split, customers: int) -> Tensor:
 def ship_solutions(split: Split, customers: int, count: int = 200) -> None:
     """Write the file that `shipped_solutions` reads."""
     sequences = solver_solutions(standard_set(split, customers, count))
-    _save(SHIPPED / f"{split}{customers}.npy", sequences.to(torch.int16))
+    save(SHIPPED / f"{split}{customers}.npy", sequences.to(torch.int16))
 
 
 def solver_solutions(batch: CVRPBatch) -> Tensor:
     """PyVRP's `[batch, n]` sequences, after a fixed number of iterations from a fixed seed."""
-    return torch.tensor([to_sequence(_solve(one)) for one in _each(batch, "Solving with PyVRP")])
+    return torch.tensor([to_sequence(_solve(one)) for one in track(singles(batch), _TASK)])
 
 
 def cached_lengths(batch: CVRPBatch) -> Tensor | None:
     """The batch's best known lengths, if `cache_lengths` has computed them all."""
-    paths = [_cache_file(one) for one in _each(batch)]
-    if not all(os.access(path, os.R_OK) for path in paths):
-        return None
-    return torch.from_numpy(np.concatenate([np.load(path) for path in paths]))
+    return load(*map(_cache_file, singles(batch)))
 
 
 def cache_lengths(batch: CVRPBatch) -> Tensor:
     """Compute the lengths that the cache lacks. An interrupted call keeps its work."""
     lengths = []
-    for one in _each(batch, "Solving with PyVRP"):
+    for one in track(singles(batch), _TASK):
         if (length := cached_lengths(one)) is None:
             length = route_length(one, torch.tensor([[to_sequence(_solve(one))]]))[0]
-            _save(_cache_file(one), length)
+            _cache_file(one).parent.mkdir(parents=True, exist_ok=True)
+            save(_cache_file(one), length)
         lengths.append(length)
     return torch.cat(lengths)
-
-
-def _save(path: Path, tensor: Tensor) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    save_optima(path, tensor)
-
-
-def _each(batch: CVRPBatch, task: str | None = None) -> Iterable[CVRPBatch]:
-    ones = [select(batch, slice(row, row + 1)) for row in range(len(batch.coords))]
-    return track(ones, task) if task else ones
 
 
 def _solve(one: CVRPBatch) -> Routes:
@@ -152,7 +139,5 @@ def _solve(one: CVRPBatch) -> Routes:
 
 
 def _cache_file(one: CVRPBatch) -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tourgrad"
     parts = (one.coords.double(), one.demands, one.capacity)
-    digest = hashlib.sha256(b"".join(part.numpy().tobytes() for part in parts)).hexdigest()
-    return folder / "cvrp" / f"{one.metric}-{one.num_customers}-{digest[:32]}.npy"
+    return cache_file(f"cvrp/{one.metric}-{one.num_customers}", parts)

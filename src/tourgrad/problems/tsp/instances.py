@@ -8,12 +8,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-from lightning_utilities import apply_to_collection
 from numpy.typing import NDArray
 from torch import Tensor
 
 from tourgrad.batches import select
-from tourgrad.problems.tsp.metrics import EUCLIDEAN, planar, tour_edges
+from tourgrad.problems.tsp.metrics import EUCLIDEAN, tour_edges
 
 Layout = Literal["uniform", "clustered", "mixed"]
 Split = Literal["val", "test"]
@@ -94,16 +93,8 @@ class Batch(NamedTuple):
     def num_cities(self) -> int:
         return self.coords.shape[1]
 
-    @property
-    def planar(self) -> Tensor:
-        """The coordinates to give a policy."""
-        return planar(self.coords, self.metric)
-
     def select(self, rows: slice | Tensor) -> "Batch":
         return select(self, rows)
-
-    def on(self, device: torch.device | str) -> "Batch":
-        return apply_to_collection(self, Tensor, Tensor.to, device)
 
     def edges(self, tours: Tensor) -> Tensor:
         """`[batch, k, n]` lengths of the edges that leave each place of `tours[batch, k, n]`."""

@@ -1,8 +1,5 @@
 """Optimal or best known lengths: shipped for the standard sets, computed and cached for others."""
 
-import hashlib
-import io
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tourgrad.batches import tensors_in
-from tourgrad.output import track, write_atomically
+from tourgrad.batches import singles, tensors_in
+from tourgrad.output import track
+from tourgrad.problems.stored import cache_file, load, save
 from tourgrad.problems.tsp.best_known import solver_length
 from tourgrad.problems.tsp.instances import Batch, Split
 from tourgrad.problems.tsp.metrics import distance_matrix
@@ -25,8 +23,8 @@ _INSTANCES_PER_FILE = 50
 
 def shipped_optima(split: Split, num_cities: int) -> Tensor:
     """The optima of the first instances of a standard set; empty for a size that has none."""
-    path = _SHIPPED / f"{split}{num_cities}.npy"
-    return torch.from_numpy(np.load(path) if path.exists() else np.empty(0))
+    optima = load(_SHIPPED / f"{split}{num_cities}.npy")
+    return torch.empty(0, dtype=torch.float64) if optima is None else optima
 
 
 def prove_optima(batch: Batch) -> Tensor:
@@ -45,10 +43,7 @@ def needs_solver(batch: Batch) -> bool:
 
 def cached_optima(batch: Batch, by_solver: bool = False) -> Tensor | None:
     """The batch's optima, if `cache_optima` has computed them all."""
-    paths = _cache_files(batch, by_solver or needs_solver(batch))
-    if not all(os.access(path, os.R_OK) for path in paths):
-        return None
-    return torch.from_numpy(np.concatenate([np.load(path) for path in paths]))
+    return load(*_cache_files(batch, by_solver or needs_solver(batch)))
 
 
 def cache_optima(batch: Batch, by_solver: bool = False) -> Tensor:
@@ -64,20 +59,13 @@ def cache_optima(batch: Batch, by_solver: bool = False) -> Tensor:
         if not paths[file].exists():
             lengths[i] = solver_length(one) if by_solver else _prove(one)
             if place + 1 == _INSTANCES_PER_FILE or i + 1 == len(lengths):
-                save_optima(paths[file], lengths[i - place : i + 1])
-    return torch.from_numpy(np.concatenate([np.load(path) for path in paths]))
-
-
-def save_optima(path: Path, optima: Tensor) -> None:
-    buffer = io.BytesIO()
-    np.save(buffer, optima.numpy())
-    write_atomically(path, buffer.getvalue())
+                save(paths[file], lengths[i - place : i + 1])
+    return torch.cat([torch.from_numpy(np.load(path)) for path in paths])
 
 
 def _tracked(batch: Batch, by_solver: bool) -> Iterable[Batch]:
     task = "Running fast-tsp" if by_solver else "Proving optima"
-    rows = track(range(len(batch.coords)), f"{task}, {batch.num_cities} cities")
-    return (batch.select(slice(row, row + 1)) for row in rows)
+    return track(singles(batch), f"{task}, {batch.num_cities} cities")
 
 
 def _prove(instance: Batch) -> float:
@@ -89,9 +77,7 @@ def _prove(instance: Batch) -> float:
 
 
 def _cache_files(batch: Batch, by_solver: bool) -> list[Path]:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tourgrad"
     kind = f"{'fast-tsp-' * by_solver}{batch.metric}-{batch.num_cities}"
     held = [batch.coords.double(), *tensors_in(batch.fixed)]
     parts = zip(*(tensor.split(_INSTANCES_PER_FILE) for tensor in held), strict=True)
-    contents = (b"".join(tensor.numpy().tobytes() for tensor in part) for part in parts)
-    return [folder / f"{kind}-{hashlib.sha256(data).hexdigest()[:32]}.npy" for data in contents]
+    return [cache_file(kind, part) for part in parts]

@@ -16,6 +16,7 @@ Flags = NDArray[np.bool_]
 _CURVE_BITS = 24
 _LENGTH_NOISE = 0.3
 _TOUR_SIZES = 12  # a training tour has so many times the cities of its region
+_MOST_TOURS = 32  # a larger batch cuts several regions from each, or a GPU would wait for it
 
 
 def curve_order(coords: Floats, bits: int = _CURVE_BITS) -> Indices:
@@ -67,9 +68,10 @@ def mates_of(joined: Flags) -> Indices:
 def random_regions(key: int, first: int, count: int, size: int, layout: Layout) -> Batch:
     """Instances to train on: regions of Hilbert tours, and a tenth that are open paths."""
     generator = np.random.default_rng([key, first, size])
-    coords = random_instances(key, first, count, _TOUR_SIZES * size, layout).double().numpy()
+    tours = min(count, _MOST_TOURS)
+    coords = random_instances(key, first, tours, _TOUR_SIZES * size, layout).double().numpy()
     coords = coords if layout == "uniform" else _lined_up(coords, generator)
-    coords, joined = _cut_from_tours(coords, size, generator)
+    coords, joined = _cut_from_tours(coords, count, size, generator)
     is_path = generator.random((count, 1)) < 0.1  # from the first city to a given or a free end
     is_open = generator.random((count, 1)) < np.where(is_path, 0.6, 0.04)
     coords = np.where(is_path[..., None], coords[:, generator.permutation(size)], coords)
@@ -82,21 +84,22 @@ def random_regions(key: int, first: int, count: int, size: int, layout: Layout) 
 
 
 def _cut_from_tours(
-    coords: Floats, size: int, generator: np.random.Generator
+    coords: Floats, count: int, size: int, generator: np.random.Generator
 ) -> tuple[Floats, Flags]:
-    """A region of each instance: at the cities nearest to one, or at the longest edges near it."""
-    count, cities, _ = coords.shape
+    """Regions of the instances in turn: the cities nearest to one, or the longest edges near it."""
+    tours, cities, _ = coords.shape
     # A squeezed curve crosses a region more often, as a good tour does.
-    squeezed = coords * 8 ** -(generator.random((count, 1, 1)) * [0, 1])
+    squeezed = coords * 8 ** -(generator.random((tours, 1, 1)) * [0, 1])
     coords = np.take_along_axis(coords, curve_order(squeezed, bits=10)[..., None], 1)
-    centres = coords[np.arange(count), generator.integers(cities, size=count)]
-    edges = edges_at(np.square(coords - centres[:, None]).sum(-1).argsort(1), cities)
-    lengths = np.take_along_axis(np.linalg.norm(coords - np.roll(coords, -1, 1), axis=-1), edges, 1)
+    tour, points = np.arange(count)[:, None] % tours, coords @ [1, 1j]
+    centres = points[tour, generator.integers(cities, size=(count, 1))]
+    edges = edges_at(np.abs(points[tour[:, 0]] - centres).argsort(1), cities)
+    lengths = np.abs(points - np.roll(points, -1, 1))[tour, edges]
     in_reach = np.arange(2 * cities) < 2 * size * _TOUR_SIZES ** generator.random((count, 1))
     longest = longest_first(edges, (lengths + 1e-9) * in_reach, generator)
     edges = np.where(generator.random((count, 1)) < 0.4, longest, edges)
     places, joined = cut(edges[:, : 2 * size], size, cities)
-    return np.take_along_axis(coords, places[..., None], 1), joined & ~np.roll(joined, 1, 1)
+    return coords[tour, places], joined & ~np.roll(joined, 1, 1)
 
 
 def _lined_up(coords: Floats, generator: np.random.Generator) -> Floats:

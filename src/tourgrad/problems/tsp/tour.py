@@ -10,7 +10,7 @@ import torch
 
 from tourgrad.problems.tsp import regions
 from tourgrad.problems.tsp.instances import Batch, Fixed
-from tourgrad.problems.tsp.metrics import in_space, spans_globe
+from tourgrad.problems.tsp.metrics import in_space, planar, spans_globe
 from tourgrad.problems.tsp.regions import Indices
 
 _FARTHEST_REACH = 3000  # cities, among which a region's longest edges are chosen
@@ -42,7 +42,7 @@ class Tour:
             len(self.coords),
             bool(spans_globe(self.coords, self.metric)),
         )
-        self._order = self._along_curve(instance) if order is None else order
+        self._order = self._along_curve() if order is None else order
         if self._is_open:
             self.coords = torch.cat([self.coords, self.coords[:1]])
             self._order, self._mates = np.r_[self.cities, self._order], np.r_[self._mates, 0]
@@ -55,8 +55,8 @@ class Tour:
     def order(self) -> Indices:
         return self._order[self._order < self.cities]
 
-    def _along_curve(self, instance: Batch) -> Indices:
-        turns = regions.curve_order(instance.planar[0].double().numpy()).argsort()
+    def _along_curve(self) -> Indices:
+        turns = regions.curve_order(planar(self.coords[None], self.metric)[0].numpy()).argsort()
         if self._is_open:
             turns = (turns - turns[0]) % self.cities
         return np.lexsort([turns, np.minimum(turns, turns[self._mates])])
