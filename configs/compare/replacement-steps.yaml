@@ -1,8 +1,7 @@
 # Is sampling without replacement better, at equal steps? `--base` takes a file of bases/.
+base: bases/tsp.yaml
 settings:
   model.entropy_bonus: 0
-  trainer.max_steps: 500
-  data.steps_per_epoch: 100
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 budget: {instances: 32}
 grid: {estimator.k: [4, 8]}
