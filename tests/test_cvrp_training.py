@@ -61,6 +61,31 @@ def test_a_run_resumes_exactly_and_serves_the_other_commands_with_no_config(tour
     assert measured["variance"] > 0
 
 
+def test_a_run_trains_on_a_file_holds_a_tenth_out_and_notices_other_demands(tourgrad):
+    def save(first_demand):
+        demands = torch.arange(100).view(20, 5) % 4 + 1
+        demands[3, 0] = first_demand
+        sites = torch.rand(20, 6, 2, generator=torch.Generator().manual_seed(0))
+        arrays = {"depot": sites[:, 0], "locs": sites[:, 1:], "demand": demands}
+        torch.save(arrays | {"capacity": torch.full((20,), 7)}, "own.pt")
+        return sites
+
+    sites, data = save(1), tg.CVRPDataModule(train_file="own.pt", batch_size=400)
+    drawn, (held,) = data.next_batch(), data.evaluation_set("val")
+    seen, unseen = (set(x.coords[:, 0, 0].tolist()) for x in (drawn, held))
+    assert (len(seen), len(unseen)) == (18, 2) and seen | unseen == set(sites[:, 0, 0].tolist())
+
+    run = ["--problem=cvrp", "--data.train_file=own.pt", "--model.policy.width=8", "--run_dir=run"]
+    assert "validate:" in tourgrad("fit", *run, "--trainer.max_steps=2")
+    cost = figure(tourgrad("validate", "--run_dir=run"), "val/cost")
+    assert cost == pytest.approx(curve("run", "val/cost")[-1][1])
+    with pytest.raises(SystemExit, match="as test_file, or the size of random ones as num_cust"):
+        tourgrad("test", "--run_dir=run")
+    save(2)
+    with pytest.raises(SystemExit, match="holds other instances"):
+        tourgrad("fit", *run, "--trainer.max_steps=4")
+
+
 def test_a_checkpoint_from_python_names_its_problem(tourgrad):
     module, run = tg.CVRPModule(small_router()), trainer(tg.LeaveOneOut(), max_steps=1)
     run.fit(module, tg.CVRPDataModule(5, batch_size=2, val_size=3))

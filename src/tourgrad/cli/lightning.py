@@ -17,14 +17,14 @@ from tourgrad.cli.trainer import build_trainer, listed
 from tourgrad.policies.saving import restore_policy
 from tourgrad.runs.settings import Config, Length, differences, saved_world_size, seconds_in
 from tourgrad.solving.search import Decode, Search
-from tourgrad.training.data import StreamDataModule
+from tourgrad.training.data import DEFAULT_SIZE, StreamDataModule
 from tourgrad.training.module import PolicyModule
 from tourgrad.training.recipe import default_recipe
-from tourgrad.training.tsp_data import DEFAULT_CITIES
 
 DEFAULT_STEPS = 2000
 
-_RANDOM_INSTANCES = ("data.num_cities", "data.num_customers", "data.layout")
+_SIZES = ("data.num_cities", "data.num_customers")
+_RANDOM_INSTANCES = (*_SIZES, "data.layout")
 _FILES = ("data.train_file", "data.val_file", "data.test_file")
 _OWN_OPTIMIZER = {
     "optimizer": ("model.optimizer", "model.learning_rate", "model.schedule"),
@@ -112,11 +112,8 @@ class TrainingCLI(LightningCLI):
             raise ValueError(_shorten(str(error))) from error
         if self.command == "fit":
             self._settle_defaults()
-        elif problem == "tsp":
+        elif problem in PROBLEMS:
             self._leave_out_training_data()
-        elif problem == "cvrp":
-            self.config.data.grow_from = None
-            self.config.data.compute_references &= "data.compute_references" in self.given
 
     def _settle_defaults(self) -> None:
         """Write out the defaults that depend on other settings, so that a run keeps its own."""
@@ -126,8 +123,8 @@ class TrainingCLI(LightningCLI):
             model[name] = value if model[name] is None else model[name]
         if trainer.max_steps == -1 and trainer.max_epochs is None and trainer.max_time is None:
             trainer.max_steps = DEFAULT_STEPS
-        if "num_cities" in config.data and not config.data.train_file:
-            config.data.num_cities = config.data.num_cities or DEFAULT_CITIES
+        for size in (key for key in _SIZES if key in config and not config.data.train_file):
+            config[size] = DEFAULT_SIZE if config[size] is None else config[size]
         for callback in listed(trainer.callbacks):  # the parser cannot write out Timer's own enum
             if isinstance(interval := callback.get("init_args.interval"), enum.Enum):
                 callback.init_args.interval = interval.value
@@ -135,16 +132,21 @@ class TrainingCLI(LightningCLI):
             config.seed_everything = self.start.saved["seed_everything"]
 
     def _leave_out_training_data(self) -> None:
-        data = self.config.data
+        config, data = self.config, self.config.data
+
+        def unless_given(*keys: str, off: Any = None) -> None:
+            for key in (key for key in keys if key in config and key not in self.given):
+                config[key] = off
+
         data.grow_from = None
-        if self.command != "predict":
+        if self.command != "predict" and "predict_file" in data:
             data.predict_file = None
-        data.compute_optima &= "data.compute_optima" in self.given
-        if data.val_file or data.test_file or (self.command == "test" and data.num_cities):
+        unless_given("data.compute_optima", "data.compute_references", off=False)
+        has_size = any(map(config.get, _SIZES))
+        if data.val_file or data.test_file or (self.command == "test" and has_size):
             data.train_file = None
-        if not (data.train_file or data.val_file or data.test_file):
-            for name in ("columns", "optima"):
-                data[name] = data[name] if f"data.{name}" in self.given else None
+        if not any(map(config.get, _FILES)):
+            unless_given("data.columns", "data.optima", "data.file_capacity")
 
     def instantiate_classes(self) -> None:
         try:

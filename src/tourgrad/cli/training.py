@@ -25,7 +25,7 @@ from tourgrad.runs.checkpointer import Checkpointer
 from tourgrad.runs.directory import RunDirectory
 from tourgrad.runs.settings import Config, KeepSettings, Length, saved_world_size
 from tourgrad.runs.signals import Preempted
-from tourgrad.training.tsp_data import TSPDataModule
+from tourgrad.training.file_data import FileDataModule
 
 _log = logging.getLogger(__name__)
 
@@ -110,8 +110,8 @@ def _check_same_run(cli: TrainingCLI, world_size: int) -> None:
             f"{start.directory.path} holds a run with other settings than the command and its "
             f"config.yaml give. Undo these changes, or choose another --run_dir:{lines}"
         )
-    if isinstance(cli.datamodule, TSPDataModule):
-        cli.datamodule.check_same_files(start.checkpoint.get(TSPDataModule.__qualname__, {}))
+    if isinstance(cli.datamodule, FileDataModule):
+        cli.datamodule.check_same_files(start.checkpoint.get(type(cli.datamodule).__qualname__, {}))
     before = saved_world_size(start.checkpoint) or start.directory.read_world_size() or world_size
     if before != world_size:
         old, new = (

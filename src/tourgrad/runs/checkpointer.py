@@ -12,11 +12,11 @@ from tourgrad.arguments import arguments
 from tourgrad.output import remove_partial_writes
 from tourgrad.policies.saving import KEY, PathLike, read_checkpoint
 from tourgrad.runs.signals import Preempted, Watch
+from tourgrad.training.data import DEFAULT_SIZE
 from tourgrad.training.evaluation import SEARCH_SETTINGS, search_settings
 from tourgrad.training.module import policy_module
 from tourgrad.training.monitor import tensorboard_writers
 from tourgrad.training.progress import callbacks_of, is_ending
-from tourgrad.training.tsp_data import DEFAULT_CITIES
 
 
 class Checkpointer(Checkpoint):
@@ -139,7 +139,7 @@ class Checkpointer(Checkpoint):
 def _judge(config: dict[str, Any]) -> list[Any]:
     """The settings that decide the validation set, and how it is searched."""
     data = config.get("data", {})
-    size = data.get("num_cities") or data.get("num_customers") or DEFAULT_CITIES
+    size = data.get("num_cities") or data.get("num_customers") or DEFAULT_SIZE
     own = map(data.get, ("layout", "capacity", "val_size", "val_file", "train_file"))
     return [size, *own, *map(config.get, SEARCH_SETTINGS)]
 

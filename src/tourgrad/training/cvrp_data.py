@@ -14,6 +14,7 @@ from tourgrad.problems.cvrp.instances import (
     MAX_CUSTOMERS,
     MAX_STANDARD_DEMAND,
     CVRPBatch,
+    CVRPInstance,
     group,
     standard_capacity,
     standard_set,
@@ -25,21 +26,20 @@ from tourgrad.problems.cvrp.references import (
     shipped_lengths,
 )
 from tourgrad.problems.tsp.instances import Split
-from tourgrad.training.data import Sizes, StreamDataModule
+from tourgrad.training.data import Sizes
+from tourgrad.training.file_data import FileDataModule, Files
 
 _log = logging.getLogger(__name__)
-
-Files = str | list[str] | None
 
 _DEFAULT_SET_SIZE = 200
 
 
-class CVRPDataModule(StreamDataModule):
-    """Random instances to train on, and the standard sets or a user's files to evaluate on.
+class CVRPDataModule(FileDataModule):
+    """Random instances, or a user's own. Each `*_file` is a file, a folder or a list of them.
 
     Args:
         num_customers: Customers in a random instance, or a range `[smallest, largest]`, from which
-            each step draws one size, log-uniformly.
+            each step draws one size, log-uniformly. If unset, 20.
         grow_from: A curriculum: instances start with this many customers, and reach
             `num_customers` two thirds into the run.
         capacity: Of a vehicle. If unset, the standard one: 30, 40 and 50 for 20, 50 and 100
@@ -52,8 +52,10 @@ class CVRPDataModule(StreamDataModule):
             file, or else 200.
         test_size: Test instances, which `Trainer.predict` also decodes. If unset: all of a file,
             or else 200.
-        val_file: Validate on the instances of a file, a folder or a list of them.
-        test_file: Test on such instances.
+        train_file: Train on these instances instead of random ones. Without `val_file`, a tenth of
+            them, and at most 1,000, are held out to validate on.
+        val_file: Validate on these instances.
+        test_file: Test on these instances.
         file_capacity: Of the vehicles in those files, which a table needs. If unset, their own.
         compute_references: Solve by PyVRP, and cache, the instances that have no best known
             length, so as to report a gap.
@@ -61,7 +63,7 @@ class CVRPDataModule(StreamDataModule):
 
     def __init__(
         self,
-        num_customers: int | tuple[int, int] = 20,
+        num_customers: int | tuple[int, int] | None = None,
         grow_from: int | None = None,
         capacity: int | None = None,
         layout: Layout = "uniform",
@@ -69,6 +71,7 @@ class CVRPDataModule(StreamDataModule):
         steps_per_epoch: int = 250,
         val_size: int | None = None,
         test_size: int | None = None,
+        train_file: Files = None,
         val_file: Files = None,
         test_file: Files = None,
         file_capacity: float | None = None,
@@ -76,21 +79,30 @@ class CVRPDataModule(StreamDataModule):
     ) -> None:
         super().__init__(batch_size, steps_per_epoch, val_size, test_size)
         self._sizes = Sizes("num_customers", num_customers, grow_from, 3, MAX_CUSTOMERS)
-        files = {"val": val_file, "test": test_file}
-        self._own = {use: read_instances(own, file_capacity) for use, own in files.items() if own}
-        if file_capacity is not None and not self._own:
+        named = {"train": train_file, "val": val_file, "test": test_file}
+        files = {use: given for use, given in named.items() if given}
+        own = {use: read_instances(given, file_capacity) for use, given in files.items()}
+        self._adopt(files, own, group)
+        if train_file and layout != "uniform":
+            raise ValueError("layout needs random instances")
+        if file_capacity is not None and not files:
             raise ValueError("file_capacity describes files of instances, and none is given")
         if capacity is not None and capacity < MAX_STANDARD_DEMAND:
             raise ValueError(f"capacity {capacity} is below the largest random demand, 9")
         self.capacity, self.layout, self.compute_references = capacity, layout, compute_references
 
-    @property
-    def largest_size(self) -> int:
-        return self._sizes.ends[-1]
-
-    def draw(self, key: int, number: int, first: int, count: int) -> CVRPBatch:
-        size = self._sizes.at(np.random.default_rng([key, number]).random(), self.progress.fraction)
+    def _draw_random(
+        self, key: int, first: int, count: int, generator: np.random.Generator
+    ) -> CVRPBatch:
+        size = self._sizes.at(generator.random(), self.progress.fraction)
         return random_instances(key, first, count, size, self.layout, self.capacity)
+
+    def _size_of(self, batch: CVRPBatch) -> int:
+        return batch.num_customers
+
+    def _fingerprint(self, instance: CVRPInstance) -> bytes:
+        numbers = instance.coords.tobytes() + instance.demands.tobytes()
+        return f"{instance.metric} {len(instance.demands)} {instance.capacity} ".encode() + numbers
 
     def prepare_data(self) -> None:
         """One process of each node computes the references, which the others then find cached."""
@@ -110,9 +122,9 @@ class CVRPDataModule(StreamDataModule):
         return self.test_dataloader()
 
     def _sets(self, split: Split) -> list[CVRPBatch]:
-        if split not in self._own:
-            return [self._with_references(self._standard(split, size)) for size in self._sizes.ends]
-        own = self._own[split][: self.sizes[split]]
+        if not (own := self._own_set(split)):
+            sizes = self._random_sizes(split)
+            return [self._with_references(self._standard(split, size)) for size in sizes]
         pairs = zip(own, references(own), strict=True)
         own = [dataclasses.replace(one, best_known=found and found.length) for one, found in pairs]
         return [self._with_references(batch) for _, batch in group(own)]

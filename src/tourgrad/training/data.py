@@ -19,14 +19,22 @@ from tourgrad.ranks import rank, world_size
 from tourgrad.seeds import Stream, derive
 from tourgrad.training.progress import Progress
 
+DEFAULT_SIZE = 20
+
 
 class Sizes:
     """The sizes of random instances: one or a range, perhaps grown into from a smaller one."""
 
     def __init__(
-        self, name: str, sizes: int | tuple[int, int], grow_from: int | None, least: int, most: int
+        self,
+        name: str,
+        sizes: int | tuple[int, int] | None,
+        grow_from: int | None,
+        least: int,
+        most: int,
     ) -> None:
-        self.low, self.high = np.broadcast_to(sizes, 2).tolist()
+        self.name, self.is_given = name, sizes is not None
+        self.low, self.high = np.broadcast_to(DEFAULT_SIZE if sizes is None else sizes, 2).tolist()
         if not least <= self.low <= self.high <= most:
             raise ValueError(f"{name} must ascend from {least} to {most}, not {sizes}")
         if grow_from is not None and not least <= grow_from <= self.low:

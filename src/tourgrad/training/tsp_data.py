@@ -1,7 +1,5 @@
 """The TSP's instances for a Trainer: random ones, the standard sets, or a user's files."""
 
-import functools
-import hashlib
 import itertools
 import logging
 from collections.abc import Sequence
@@ -21,24 +19,19 @@ from tourgrad.problems.tsp.instances import (
     Split,
     group,
     random_instances,
-    random_numbers,
     standard_set,
 )
 from tourgrad.problems.tsp.optima import cache_optima, cached_optima, shipped_optima
 from tourgrad.problems.tsp.references import describe, is_proved, references, with_references
 from tourgrad.problems.tsp.regions import random_regions
-from tourgrad.training.data import Sizes, StreamDataModule, loader_of
+from tourgrad.training.data import Sizes, loader_of
+from tourgrad.training.file_data import FileDataModule, Files
 
 _log = logging.getLogger(__name__)
-
-Files = str | list[str] | None
-
-DEFAULT_CITIES = 20
 
 _DEFAULT_SET_SIZE = 1000
 _LARGEST_REGION = 64
 _PREDICT_CHUNK = 1024
-_HELD_OUT_SHARE = 10  # one instance in so many
 
 
 class Unsolved:
@@ -48,7 +41,7 @@ class Unsolved:
         self.instances = instances
 
 
-class TSPDataModule(StreamDataModule):
+class TSPDataModule(FileDataModule):
     """Random instances, or a user's own. Each `*_file` is a file, a folder or a list of them.
 
     Args:
@@ -96,52 +89,34 @@ class TSPDataModule(StreamDataModule):
         regions: float = 0.0,
     ) -> None:
         super().__init__(batch_size, steps_per_epoch, val_size, test_size)
-        cities = DEFAULT_CITIES if num_cities is None else num_cities
-        self._sizes = Sizes("num_cities", cities, grow_from, 3, MAX_CITIES_AT_ONCE)
-        if grow_from is not None and train_file:
-            raise ValueError("grow_from needs random instances")
+        self._sizes = Sizes("num_cities", num_cities, grow_from, 3, MAX_CITIES_AT_ONCE)
         if not 0 <= regions <= 1 or (regions and train_file):
             raise ValueError("regions must be from 0 to 1, and needs random instances")
-        self.num_cities, self.grow_from, self.layout = num_cities, grow_from, layout
-        self.compute_optima, self.regions = compute_optima, regions
+        self.layout, self.compute_optima, self.regions = layout, compute_optima, regions
         named = {"train": train_file, "val": val_file, "test": test_file, "predict": predict_file}
         files = {use: given for use, given in named.items() if given}
         if (columns or optima) and not files:
             raise ValueError("columns and optima describe files of instances, and none is given")
-        self._paths = {use: str(given) for use, given in files.items()}
-        self._own = read_sets(files, columns, optima)
-        for use in self._own.keys() - {"predict"}:
-            _check_plain(self._own[use], use)
-        if train_file and not val_file:
-            self._own["train"], self._own["val"] = _hold_out(self._own["train"], val_size)
-            self._paths["val"] = self._paths["train"]
-        self._pools = [batch for _, batch in group(self._own.get("train", []))]
-        if any(batch.num_cities < 3 for batch in self._pools):
-            raise ValueError(f"{train_file}: instances to train on need at least 3 cities")
+        own = read_sets(files, columns, optima)
+        for use in own.keys() - {"predict"}:
+            _check_plain(own[use], use)
+        self._adopt(files, own, group)
 
-    @property
-    def has_test_set(self) -> bool:
-        """Random instances stand in for a user's own only if their size was asked for."""
-        return "test" in self._own or "train" not in self._own or self.num_cities is not None
+    def _draw_random(
+        self, key: int, first: int, count: int, generator: np.random.Generator
+    ) -> Batch:
+        quantile, is_regions = generator.random(), generator.random() < self.regions
+        sizes = self._sizes.capped(_LARGEST_REGION) if is_regions else self._sizes
+        size = sizes.at(quantile, self.progress.fraction)
+        if is_regions:
+            return random_regions(key, first, count, size, self.layout)
+        return Batch(random_instances(key, first, count, size, self.layout))
 
-    @property
-    def largest_size(self) -> int:
-        return max((batch.num_cities for batch in self._pools), default=self._sizes.high)
+    def _size_of(self, batch: Batch) -> int:
+        return batch.num_cities
 
-    def draw(self, key: int, number: int, first: int, count: int) -> Batch:
-        """The size follows from the batch's number, so that it is the same on each rank."""
-        size_generator = np.random.default_rng([key, number])
-        if not self._pools:
-            quantile, is_regions = size_generator.random(), size_generator.random() < self.regions
-            sizes = self._sizes.capped(_LARGEST_REGION) if is_regions else self._sizes
-            size = sizes.at(quantile, self.progress.fraction)
-            if is_regions:
-                return random_regions(key, first, count, size, self.layout)
-            return Batch(random_instances(key, first, count, size, self.layout))
-        counts = np.array([len(batch.coords) for batch in self._pools])
-        pool = self._pools[size_generator.choice(len(counts), p=counts / counts.sum())]
-        picks = random_numbers([key, 0], first, count, blocks=1)[:, 0, 0]
-        return pool.select((picks * len(pool.coords)).long())
+    def _fingerprint(self, instance: Instance) -> bytes:
+        return f"{instance.metric} {len(instance.coords)}".encode() + instance.coords.tobytes()
 
     def prepare_data(self) -> None:
         """One process of each node proves the optima, which the others then find cached."""
@@ -175,16 +150,8 @@ class TSPDataModule(StreamDataModule):
         most = self.evaluation_batch
         return [batch.select(rows) for batch in batches for rows in slices(len(batch.coords), most)]
 
-    def _own_set(self, split: Split) -> list[Instance]:
-        return self._own.get(split, [])[: self.sizes[split]]
-
     def _random_sets(self, split: Split) -> list[Batch]:
-        if split == "test" and not self.has_test_set:
-            raise ValueError(
-                "training is on your own instances: name those to test on as test_file, or the "
-                "size of random ones as num_cities"
-            )
-        return [self._random_set(split, size) for size in self._sizes.ends]
+        return [self._random_set(split, size) for size in self._random_sizes(split)]
 
     def _random_set(self, split: Split, size: int) -> Batch:
         count, usual = self.sizes[split], _DEFAULT_SET_SIZE
@@ -208,27 +175,6 @@ class TSPDataModule(StreamDataModule):
         instances = self._own["predict"]
         return loader_of([Unsolved(instances[at]) for at in slices(len(instances), _PREDICT_CHUNK)])
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._digests
-
-    @functools.cached_property
-    def _digests(self) -> dict[str, list[str]]:
-        uses = (use for use in ("train", "val") if use in self._own)
-        return {use: [self._paths[use], _digest(self._own[use])] for use in uses}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self.trainer and self.trainer.state.fn == "fit":
-            self.check_same_files(state_dict)
-
-    def check_same_files(self, saved: dict[str, Any]) -> None:
-        """Refuse to go on with files that have changed under the same name."""
-        for use, (path, digest) in self.state_dict().items():
-            if use in saved and saved[use][0] == path and saved[use][1] != digest:
-                raise ValueError(
-                    f"{path} holds other instances than when the run was saved: put them back, or "
-                    "start a new run with --init_weights"
-                )
-
 
 def _check_plain(instances: list[Instance], use: str) -> None:
     for instance in instances:
@@ -236,29 +182,3 @@ def _check_plain(instances: list[Instance], use: str) -> None:
             raise ValueError(f"{instance.file} has fixed edges, which only solve and predict take")
         if use == "train" and len(instance.coords) > MAX_CITIES_AT_ONCE:
             raise ValueError(f"{instance.file} has over {MAX_CITIES_AT_ONCE} cities to train on")
-
-
-def _hold_out(instances: list[Instance], most: int | None) -> tuple[list[Instance], list[Instance]]:
-    """Instances to train on and to validate on. A file of few keeps all for both."""
-    count = len(instances) // _HELD_OUT_SHARE
-    if not count:
-        _log.info(f"Validating on the {len(instances)} training instance(s): too few to hold out.")
-        return instances, instances
-    if most is not None and most >= len(instances):
-        raise ValueError(
-            f"val_size {most} would leave none of {len(instances)} instances to train on"
-        )
-    count = most or min(count, _DEFAULT_SET_SIZE)
-    _log.info(f"Holding out {count} of the {len(instances)} training instances to validate on.")
-    held = set(np.linspace(0, len(instances), count, endpoint=False).astype(int).tolist())
-    return [x for i, x in enumerate(instances) if i not in held], [
-        instances[i] for i in sorted(held)
-    ]
-
-
-def _digest(instances: list[Instance]) -> str:
-    digest = hashlib.sha256()
-    for instance in instances:
-        digest.update(f"{instance.metric} {len(instance.coords)}".encode())
-        digest.update(instance.coords.tobytes())
-    return digest.hexdigest()
