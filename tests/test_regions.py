@@ -121,8 +121,8 @@ def test_any_reordering_of_overlapping_regions_leaves_one_tour_that_is_no_longer
     for _ in range(30):
         proposal = tour.propose(12, 7)
         tour.consider(proposal, TSP().apply(policy, proposal.batch).sample(1).sequences[:, 0])
-        assert is_permutation(torch.from_numpy(tour.order))
-        lengths.append(numpy_length(coords.numpy(), tour.order[None, None]).item())
+        assert is_permutation(torch.from_numpy(tour.sequence))
+        lengths.append(numpy_length(coords.numpy(), tour.sequence[None, None]).item())
     assert (np.diff(lengths) < 1e-9).all() and lengths[-1] < 0.5 * lengths[0]
 
 

@@ -1,11 +1,12 @@
 """What a problem supplies: a cost and, where it has them, instances, networks and references."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from tourgrad.arguments import Recorded, import_path
@@ -15,6 +16,13 @@ from tourgrad.networks import evaluating
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class Draft(Protocol):
+    """One instance's solution, while regions of it are solved again. It is whole at any moment."""
+
+    @property
+    def sequence(self) -> NDArray[np.intp]: ...
 
 
 class Problem(Recorded, ABC):
@@ -79,11 +87,13 @@ class Problem(Recorded, ABC):
     def view(self, policy: nn.Module, batch: Any, index: int) -> Autoregressive:
         return self.apply(policy, batch)
 
-    def by_regions(
-        self, policy: nn.Module, batch: Any, rounds: int, width: int, seed: int
-    ) -> Tensor:
-        """`[batch, length]` sequences, from solving parts of each instance again and again."""
-        raise self._lacks("by_regions(...)", "choose another decode")
+    def drafts(self, policy: nn.Module, batch: Any, seed: int) -> Sequence[Draft]:
+        """Where the search by regions starts, for a batch on the CPU."""
+        raise self._lacks("drafts(...)", "choose another decode than regions")
+
+    def improve(self, policy: nn.Module, drafts: Sequence[Any], rounds: int, width: int) -> None:
+        """Solve regions of the drafts again and again, and keep what is cheaper."""
+        raise self._lacks("improve(...)", "choose another decode than regions")
 
     def check_policy(self, policy: nn.Module) -> None:
         """Refuse a policy that cannot learn this cost."""

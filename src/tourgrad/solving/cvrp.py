@@ -2,13 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor, nn
 
-from tourgrad.batches import moved
 from tourgrad.formats.common import naming
 from tourgrad.functional import Autoregressive
-from tourgrad.networks import weight_of
 from tourgrad.policies import Policy, RoutePolicy
 from tourgrad.policies.route_encoder import VIEWS, RouteCritic
 from tourgrad.problems.base import Problem
@@ -74,15 +71,7 @@ class CVRP(Problem):
     def view(self, policy: nn.Module, batch: CVRPBatch, index: int) -> Autoregressive:
         return policy(batch, index) if index else self.apply(policy, batch)
 
-    def by_regions(
-        self, policy: nn.Module, batch: CVRPBatch, rounds: int, width: int, seed: int
-    ) -> Tensor:
-        here = moved(batch, "cpu")
-        plans = route_regions.first_plans(self, policy, here, seed)
-        route_regions.improve(self, policy, plans, rounds, width)
-        sequences = torch.tensor([plan.sequence for plan in plans])
-        self.check_sequences(policy, here, sequences)
-        return sequences.to(weight_of(policy).device)
+    drafts, improve = route_regions.first_plans, route_regions.improve
 
 
 def check_solutions(batch: CVRPBatch, sequences: Tensor) -> None:

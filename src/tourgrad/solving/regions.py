@@ -48,12 +48,12 @@ def first_tours(tsp: Problem, policy: nn.Module, batch: Batch, seed: int) -> lis
 
 
 def improve(
-    tsp: Problem, policy: nn.Module, tours: Sequence[Tour], rounds: int, width: int
+    tsp: Problem, policy: nn.Module, drafts: Sequence[Tour], rounds: int, width: int
 ) -> None:
     """Shorten the tours in place. They are whole at any moment, should the caller interrupt."""
     with evaluating(policy):
         for round_ in track(range(rounds), "Solving regions"):
-            for jobs in _batches(tours, round_):
+            for jobs in _batches(drafts, round_):
                 proposals = [tour.propose(count, _size(tour, round_)) for tour, count in jobs]
                 orders = _solve(tsp, policy, proposals, width, view=round_ % _VIEWS)
                 for (tour, _), proposal, own in zip(jobs, proposals, orders, strict=True):

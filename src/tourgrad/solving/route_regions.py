@@ -33,13 +33,13 @@ def first_plans(cvrp: Problem, policy: nn.Module, batch: CVRPBatch, seed: int) -
 
 
 def improve(
-    cvrp: Problem, policy: nn.Module, plans: Sequence[Plan], rounds: int, width: int
+    cvrp: Problem, policy: nn.Module, drafts: Sequence[Plan], rounds: int, width: int
 ) -> None:
     """Shorten the plans in place. They are feasible at any moment, should the caller interrupt."""
-    _order_long_routes(plans, weight_of(policy).device, rounds, width)
+    _order_long_routes(drafts, weight_of(policy).device, rounds, width)
     with evaluating(policy):
-        for turn in track(range(rounds * len(plans)), "Solving groups of routes"):
-            round_, plan = turn // len(plans), plans[turn % len(plans)]
+        for turn in track(range(rounds * len(drafts)), "Solving groups of routes"):
+            round_, plan = turn // len(drafts), drafts[turn % len(drafts)]
             for groups in plan.propose(max(_COVER * plan.instance.num_customers, _FEWEST_IN_ROUND)):
                 _solve(cvrp, policy, plan, groups, width, round_)
 
@@ -66,7 +66,9 @@ def _order_long_routes(
     policy = load_policy(PRETRAINED).to(device)
     for plan, group in long:
         cities = Batch(plan.instance_of(group)[0].coords, plan.instance.metric)
-        tour = TSP().by_regions(policy, cities, rounds, width, plan.seed)[0]
+        tour = Search("regions", width, seed=plan.seed, rounds=rounds).best(TSP(), policy, cities)[
+            0
+        ]
         plan.replace(group, (tour.roll(-int(tour.argmin()))[1:] - 1).tolist())
 
 

@@ -6,15 +6,11 @@ from typing import Any
 
 from torch import nn
 
-from tourgrad.batches import select
 from tourgrad.formats.common import naming
-from tourgrad.output import track
 from tourgrad.problems.cvrp.instances import CVRPInstance, Routes, group
-from tourgrad.problems.cvrp.plan import Plan
 from tourgrad.problems.cvrp.routes import check_routes, length_of, to_routes
-from tourgrad.solving import route_regions
 from tourgrad.solving.cvrp import CVRP
-from tourgrad.solving.running import budget, interruptible, seeded
+from tourgrad.solving.running import Found, search_all
 from tourgrad.solving.search import Search
 
 _LARGEST_FOR_BEAM = 60
@@ -48,28 +44,12 @@ def find_routes(
     policy: nn.Module, instances: Sequence[CVRPInstance], search: Search, by_size: bool = False
 ) -> list[CVRPSolution]:
     """The solutions, in order. `by_size` lets regions replace the beam where they do better."""
-    cvrp = CVRP()
-    sequences: dict[int, list[int]] = {}
-    budgets: dict[int, dict[str, Any]] = {}
-    plans: dict[int, Plan] = {}
-    parts = [
-        (own, positions[rows], select(batch, rows))
+    groups = [
+        (positions, batch, _for_size(search, batch.num_customers) if by_size else search)
         for positions, batch in group(instances)
-        for own in [_for_size(search, batch.num_customers) if by_size else search]
-        for rows in own.chunks(cvrp, policy, batch)
     ]
-    with seeded(policy, search.seed):
-        for own, positions, batch in track(parts, "Solving"):
-            budgets |= dict.fromkeys(positions, budget(own, cvrp, policy, batch))
-            if own.decode == "regions":
-                first = route_regions.first_plans(cvrp, policy, batch, own.seed)
-                plans |= zip(positions, first, strict=True)
-            else:
-                sequences |= zip(positions, own.best(cvrp, policy, batch).tolist(), strict=True)
-    with interruptible():
-        route_regions.improve(cvrp, policy, list(plans.values()), *search.region_effort)
-    sequences |= {at: plan.sequence for at, plan in plans.items()}
-    return [_solution(one, sequences[at], budgets[at]) for at, one in enumerate(instances)]
+    found = search_all(CVRP(), policy, groups, search)
+    return [_solution(one, found[at]) for at, one in enumerate(instances)]
 
 
 def _for_size(beam: Search, customers: int) -> Search:
@@ -78,8 +58,8 @@ def _for_size(beam: Search, customers: int) -> Search:
     return beam if is_beam else Search("regions", seed=beam.seed)
 
 
-def _solution(instance: CVRPInstance, sequence: list[int], effort: dict[str, Any]) -> CVRPSolution:
-    routes = to_routes(sequence)
+def _solution(instance: CVRPInstance, found: Found) -> CVRPSolution:
+    routes = to_routes(found.sequence.tolist())
     with naming(f"the solution found for {instance.name} is not feasible"):
         check_routes(routes, instance.demands.tolist(), instance.capacity)
-    return CVRPSolution(instance, routes, length_of(instance, routes), effort)
+    return CVRPSolution(instance, routes, length_of(instance, routes), found.budget)

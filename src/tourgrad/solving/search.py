@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -72,12 +73,15 @@ class Search:
 
         Noise comes from torch's global generator: the caller seeds it.
         """
-        if self.decode == "regions":
-            return problem.by_regions(policy, batch, *self.region_effort, self.seed)
         device = weight_of(policy).device
-        with evaluating(policy):
-            parts = (select(batch, rows) for rows in self.chunks(problem, policy, batch))
-            found = torch.cat([self._best(problem, policy, moved(part, device)) for part in parts])
+        if self.decode == "regions":
+            drafts = problem.drafts(policy, moved(batch, "cpu"), self.seed)
+            problem.improve(policy, drafts, *self.region_effort)
+            found = torch.from_numpy(np.stack([draft.sequence for draft in drafts])).to(device)
+        else:
+            with evaluating(policy):
+                parts = (select(batch, rows) for rows in self.chunks(problem, policy, batch))
+                found = torch.cat([self._best(problem, policy, moved(x, device)) for x in parts])
         problem.check_sequences(policy, batch, found)
         return found
 

@@ -9,14 +9,12 @@ from numpy.typing import NDArray
 from torch import nn
 
 from tourgrad.formats.common import naming
-from tourgrad.output import track
 from tourgrad.problems.tsp.chains import Chains
 from tourgrad.problems.tsp.costs import BUILT_IN, TOUR_LENGTH
 from tourgrad.problems.tsp.instances import MAX_CITIES_AT_ONCE, Batch, Instance, group
 from tourgrad.problems.tsp.metrics import spans_globe
-from tourgrad.problems.tsp.tour import Tour
 from tourgrad.solving import regions
-from tourgrad.solving.running import budget, interruptible, seeded
+from tourgrad.solving.running import Found, search_all
 from tourgrad.solving.search import Search
 from tourgrad.solving.tsp import TSP
 
@@ -61,30 +59,14 @@ def find_tours(
 ) -> list[Solution]:
     """The solutions, in order. `by_size` lets regions replace the beam where they do better."""
     chains = {at: _chains(one, policy) for at, one in enumerate(instances) if one.is_constrained}
-    orders: dict[int, NDArray[np.intp]] = {}
-    budgets: dict[int, dict[str, Any]] = {}
-    tours: dict[int, Tour] = {}
-    parts = [
-        (own, positions[rows], batch.select(rows))
+    groups = [
+        (positions, batch, _for_size(search, tsp, policy, batch) if by_size else search)
         for positions, batch in _batches(instances, chains)
-        for own in [_for_size(search, tsp, policy, batch) if by_size else search]
-        for rows in own.chunks(tsp, policy, batch)
     ]
-    with seeded(policy, search.seed):
-        for own, positions, batch in track(parts, "Solving"):
-            budgets |= dict.fromkeys(positions, budget(own, tsp, policy, batch))
-            if own.decode == "regions":
-                firsts = regions.first_tours(tsp, policy, batch, own.seed)
-                tours |= zip(positions, firsts, strict=True)
-            else:
-                found = own.best(tsp, policy, batch)
-                orders |= zip(positions, found.cpu().numpy(), strict=True)
-    with interruptible():
-        if tours:
-            regions.improve(tsp, policy, list(tours.values()), *search.region_effort)
-    orders |= {at: tour.order for at, tour in tours.items()}
-    orders |= {at: own.rows(orders[at]) for at, own in chains.items()}
-    return _solutions(tsp, instances, orders, budgets)
+    found = search_all(tsp, policy, groups, search)
+    for at, own in chains.items():
+        found[at] = found[at]._replace(sequence=own.rows(found[at].sequence))
+    return _solutions(tsp, instances, found)
 
 
 def _chains(instance: Instance, policy: nn.Module) -> Chains:
@@ -116,15 +98,10 @@ def _for_size(beam: Search, tsp: TSP, policy: nn.Module, batch: Batch) -> Search
     return Search("regions", beam.width, beam.symmetries, beam.seed)
 
 
-def _solutions(
-    tsp: TSP,
-    instances: Sequence[Instance],
-    orders: dict[int, NDArray[np.intp]],
-    budgets: dict[int, dict[str, Any]],
-) -> list[Solution]:
+def _solutions(tsp: TSP, instances: Sequence[Instance], found: dict[int, Found]) -> list[Solution]:
     solutions = {}
     for positions, batch in group(instances):
-        tours = torch.from_numpy(np.stack([orders[at] for at in positions]))[:, None]
+        tours = torch.from_numpy(np.stack([found[at].sequence for at in positions]))[:, None]
         if tsp.name in BUILT_IN:  # a user's own may depend on where the tour starts
             starts = torch.tensor([instances[at].start or 0 for at in positions])[:, None, None]
             turns = (tours == starts).int().argmax(-1, keepdim=True) + torch.arange(
@@ -134,7 +111,7 @@ def _solutions(
         edges = batch.edges(tours)[:, 0]
         edges[:, -1] *= torch.tensor([not instances[at].is_path for at in positions])
         costs = edges.sum(1) if tsp.name == TOUR_LENGTH else tsp.cost(batch, tours)[:, 0]
-        found = zip(tours[:, 0].numpy(), edges.sum(1).tolist(), costs.tolist(), strict=True)
-        for at, parts in zip(positions, found, strict=True):
-            solutions[at] = Solution(instances[at], *parts, tsp.name, budgets[at])
+        results = zip(tours[:, 0].numpy(), edges.sum(1).tolist(), costs.tolist(), strict=True)
+        for at, parts in zip(positions, results, strict=True):
+            solutions[at] = Solution(instances[at], *parts, tsp.name, found[at].budget)
     return [solutions[position] for position in range(len(instances))]

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tourgrad.batches import moved, tensors_in
+from tourgrad.batches import tensors_in
 from tourgrad.functional import Autoregressive
-from tourgrad.networks import weight_of
 from tourgrad.policies import CompactPolicy, Policy
 from tourgrad.policies.base import count_views, over_tours
 from tourgrad.policies.critic import ValueNetwork
@@ -107,13 +105,7 @@ class TSP(Problem):
             )
         return over_tours(policy, batch, index)
 
-    def by_regions(
-        self, policy: nn.Module, batch: Batch, rounds: int, width: int, seed: int
-    ) -> Tensor:
-        tours = regions.first_tours(self, policy, moved(batch, "cpu"), seed)
-        regions.improve(self, policy, tours, rounds, width)
-        orders = torch.from_numpy(np.stack([tour.order for tour in tours]))
-        return orders.to(weight_of(policy).device)
+    drafts, improve = regions.first_tours, regions.improve
 
     def settle_frame(self, policy: nn.Module) -> None:
         """Switch a fresh policy's frame off if that was left open, and the cost can tell."""

@@ -32,8 +32,8 @@ class Plan:
         self._adopt(to_routes(sequence))
 
     @property
-    def sequence(self) -> list[int]:
-        return to_sequence([list(route) for route in sorted(set(self._route_of.values()))])
+    def sequence(self) -> NDArray[np.intp]:
+        return np.array(to_sequence(list(map(list, sorted(set(self._route_of.values()))))))
 
     @property
     def long_routes(self) -> list[Route]:

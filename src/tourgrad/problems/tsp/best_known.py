@@ -30,7 +30,7 @@ def _order(instance: Batch) -> Indices:
             pass
         order = solver_tour(proposal.batch, _SECONDS_PER_CITY * _LARGEST / 2)
         tour.consider(proposal, torch.from_numpy(order)[None])
-    return tour.order
+    return tour.sequence
 
 
 def solver_tour(instance: Batch, seconds: float) -> Indices:

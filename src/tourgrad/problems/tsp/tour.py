@@ -52,7 +52,7 @@ class Tour:
         self._tries = np.zeros(len(self._order))  # since a city's edges last changed
 
     @property
-    def order(self) -> Indices:
+    def sequence(self) -> Indices:
         return self._order[self._order < self.cities]
 
     def _along_curve(self) -> Indices:
