@@ -16,19 +16,19 @@ class Clock(StepClock, Callback):
     pass
 
 
-def fit(cities, callbacks, instances, trainer=None, problem="tsp", **arguments):
+def fit(cities, callbacks, instances, trainer=None, problem="tsp", device="cpu", **arguments):
     env = get_env(problem, generator_params={"num_loc": cities})
     model = POMO(env, train_data_size=instances, val_data_size=2, test_data_size=2, **arguments)
     # On the CPU, float32 throughout is faster than rl4co's defaults of 16-mixed and "medium".
-    fastest = {"accelerator": "cpu", "precision": "32-true", "matmul_precision": "highest"}
-    limits = trainer or {"max_epochs": 1}
-    RL4COTrainer(callbacks=callbacks, **fastest, **QUIET, **limits).fit(model)
+    exact = {"precision": "32-true", "matmul_precision": "highest"} if device == "cpu" else {}
+    settings = QUIET | exact | {"max_epochs": 1} | (trainer or {})
+    RL4COTrainer(accelerator=device, devices=1, callbacks=callbacks, **settings).fit(model)
 
 
-def step(cities, batch, k, steps, problem="tsp"):
+def step(cities, batch, k, steps, problem="tsp", device="cpu", precision="32-true"):
     clock, policy = Clock(), AttentionModelPolicy(env_name=problem)
     arguments = {"policy": policy, "num_starts": k, "batch_size": batch}
-    fit(cities, [clock], batch * steps, problem=problem, **arguments)
+    fit(cities, [clock], batch * steps, {"precision": precision}, problem, device, **arguments)
     return clock.seconds
 
 

@@ -17,6 +17,7 @@ import vehicles
 PARTS = {
     "steps": speed.steps,
     "avx2": speed.steps_with_avx2,
+    "gpu": speed.steps_on_a_gpu,
     "estimators": speed.estimators,
     "inference": speed.inference,
     "gap": time_to_gap.against_pomo,

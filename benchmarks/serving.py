@@ -10,6 +10,8 @@ import sys
 import time
 import warnings
 
+import torch
+
 
 def serve(*functions):
     answers = os.fdopen(os.dup(1), "w")
@@ -42,7 +44,9 @@ class StepClock:
     def on_train_start(self, *_):
         self.ends = []
 
-    def on_train_batch_end(self, *_):
+    def on_train_batch_end(self, _, module, *__):
+        if module.device.type == "cuda":
+            torch.cuda.synchronize()
         self.ends.append(time.perf_counter())
 
     @property

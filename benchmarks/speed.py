@@ -2,12 +2,10 @@
 
 import os
 import statistics
-import subprocess
-import sys
 from contextlib import ExitStack
 from functools import partial
 
-from harness import HERE, Worker, alternate, header, milliseconds, ratio, row
+from harness import Worker, alternate, header, milliseconds, ratio, row
 
 ROUNDS = 3
 CASES = [
@@ -20,6 +18,7 @@ CASES = [
     (100, 16, 100),
 ]
 UNTUNED = [(30, 80, 10), (70, 20, 24), (120, 10, 16)]  # no constant was chosen by these
+GPU_CASES = [(20, 512, 20), (50, 64, 50), (50, 512, 8), (100, 64, 100), (100, 512, 8)]
 
 
 def matmul_flops(n, batch, k, width=128, hidden=512, layers=3):
@@ -111,5 +110,20 @@ def inference(cases=((20, 2048, 1), (100, 256, 1), (20, 256, 128), (100, 16, 128
             )
 
 
-def gpu():
-    subprocess.run([sys.executable, HERE.parent / "checks/gpu_check.py"], check=False)
+def steps_on_a_gpu(cases=GPU_CASES):
+    """Both sides are eager, with TF32, and each takes the faster of float32 and mixed precision."""
+    with Worker("rl4co") as peer, Worker("tourgrad") as ours:
+        if not ours("has_gpu"):
+            return print("There is no GPU.")
+        header("cities, instances, tours", "rl4co ms", "tourgrad ms", "speed-up")
+        for n, batch, k in cases:
+            case = {"cities": n, "batch": batch, "k": k, "steps": 4, "device": "cuda"}
+            calls = [
+                partial(side, "step", precision=precision, **case)
+                for side, mixed in [(peer, "16-mixed"), (ours, "bf16-mixed")]
+                for precision in ("32-true", mixed)
+            ]
+            found = alternate(calls, ROUNDS)
+            theirs, mine = (min(two, key=statistics.median) for two in (found[:2], found[2:]))
+            row(f"{n}, {batch}, {k}", *map(milliseconds, (theirs, mine)), ratio(theirs, mine)[1])
+    return None

@@ -13,7 +13,18 @@ class Clock(StepClock, Callback):
     pass
 
 
-def step(cities, batch, k, steps, estimator="MultiStart", policy="AttentionModel", problem="tsp"):
+def step(
+    cities,
+    batch,
+    k,
+    steps,
+    estimator="MultiStart",
+    policy="AttentionModel",
+    problem="tsp",
+    device="cpu",
+    precision="32-true",
+):
+    torch.set_float32_matmul_precision("highest" if device == "cpu" else "high")
     published = {"optimizer": "adam", "learning_rate": 1e-4, "entropy_bonus": 0}
     if problem == "cvrp":  # about as many weights as the Attention Model
         network = tg.RoutePolicy(width=128, heads=8, layers=3, feed_forward=432)
@@ -23,7 +34,8 @@ def step(cities, batch, k, steps, estimator="MultiStart", policy="AttentionModel
         module, data = tg.TSPModule(getattr(tg, policy)(), **recipe), tg.TSPDataModule
     clock = Clock()
     Trainer(
-        accelerator="cpu",
+        accelerator=device,
+        precision=precision,
         devices=1,
         max_steps=steps,
         callbacks=[getattr(tg, estimator)(k), clock],
@@ -45,5 +57,9 @@ def matmul_flops_per_second():
     return 2 * 4096 * 512**2 / min(timed(product) for product in products * 5)
 
 
+def has_gpu():
+    return torch.cuda.is_available()
+
+
 keep_freed_memory()  # as the command line does
-serve(step, inference, matmul_flops_per_second)
+serve(step, inference, matmul_flops_per_second, has_gpu)

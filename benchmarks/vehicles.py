@@ -34,13 +34,15 @@ def steps(cases=CASES, rounds=5):
             row(f"{n}, {batch}, {k}", *map(milliseconds, (theirs, mine)), ratio(theirs, mine)[1])
 
 
-def against_pomo(seconds=POMO_SECONDS, count=COUNT, runs=(25, 50, 100, 200, 400)):
+def against_pomo(seconds=POMO_SECONDS, count=COUNT, runs=(25, 35, 50, 70, 100, 140, 200, 280, 400)):
     """The mean length of one trajectory on 20 customers. Each of our points is a whole run."""
     header("run", "training s", "command s", "mean length")
     with Worker("rl4co") as peer:
-        *_, (spent, lengths, _) = peer("pomo", seconds=seconds, count=count, problem="cvrp")
+        *_, (spent, lengths, _) = peer(
+            "pomo", seconds=seconds, count=count, problem="cvrp", tuned=True
+        )
     target = statistics.mean(lengths)
-    row("rl4co POMO", f"{spent:.0f}", "", f"{target:.3f}")
+    row("rl4co POMO, tuned", f"{spent:.0f}", "", f"{target:.3f}")
     for length in runs:
         directory = fresh(f"cvrp-steps-{length}")
         wall, log = fit(directory, "--problem=cvrp", f"--trainer.max_steps={length}")

@@ -1,13 +1,13 @@
-# Which estimator should be the default? Each is given the same wall time, at three rates.
+# Which estimator should be the default? The five best of learning-rates.yaml, each at its best
+# rate, get the same wall time.
 settings:
-  data.steps_per_epoch: 200
+  data.steps_per_epoch: 70
 seeds: [0, 1, 2, 3, 4, 5, 6, 7]
-budget: {seconds: 25}
+budget: {seconds: 28}
 target_gap: 1.0
-grid: {model.learning_rate: [0.005, 0.01, 0.02]}
 arms:
-  leave-one-out: {estimator: LeaveOneOut}
-  without replacement: {estimator: WithoutReplacement}
-  unordered set: {estimator: UnorderedSet}
-  self-critical: {estimator: SelfCritical}
-  GRPO: {estimator: GRPO}
+  leave-one-out: {estimator: LeaveOneOut, model.learning_rate: 0.01}
+  without replacement: {estimator: WithoutReplacement, model.learning_rate: 0.01}
+  unordered set: {estimator: UnorderedSet, model.learning_rate: 0.01}
+  GRPO: {estimator: GRPO, model.learning_rate: 0.01}
+  preference: {estimator: Preference, model.learning_rate: 0.02}
