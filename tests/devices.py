@@ -67,7 +67,8 @@ class Watch(Callback):
 
     def on_train_batch_start(self, trainer, module, batch, index):
         if module.device.type == "cuda":
-            torch.cuda.set_sync_debug_mode("error" if index in _WATCHED else "default")
+            is_watched = index in _WATCHED and not trainer.current_epoch  # a run's end does read
+            torch.cuda.set_sync_debug_mode("error" if is_watched else "default")
         if index == _WATCHED.start:
             self.calls, self.waits = second_device.calls.copy(), second_device.waits.copy()
             gc.collect()
