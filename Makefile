@@ -1,6 +1,5 @@
 # Each target sets up all that it needs, in .venv or, for test-lowest, in a venv of its own.
 PYTHON ?= python3
-TORCH ?= torch==2.13.0
 BIN = .venv/bin
 LOWEST ?= .venv-lowest
 
@@ -50,7 +49,6 @@ cvrp-references: .venv/ready
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 

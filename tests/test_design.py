@@ -103,7 +103,7 @@ def test_a_library_call_leaves_the_process_as_it_found_it(monkeypatch, call):
         )
         return handlers, settings, ours, warnings.filters[:], set(vars(run.fit_loop.epoch_loop))
 
-    monkeypatch.setattr("ctypes.CDLL", None)  # the way to the allocator
+    monkeypatch.setattr("tourgrad.cpu.ctypes", None)  # the way to the allocator
     coords, run = torch.rand(9, 2), trainer(tg.LeaveOneOut(), tg.Checkpointer("."), max_steps=2)
     policy = small()
     before, noise = state(), torch.get_rng_state()

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tourgrad import read_instances
-from tourgrad.formats import common
+from tourgrad.formats import common, pickles
 
 POINTS = [[0.5, 1200.25], [3.0, -4.0], [10.125, 7.0], [2.0, 9.5]]
 NODES = "".join(f"{i} {x} {y}\n" for i, (x, y) in enumerate(POINTS, 1))
@@ -163,10 +163,21 @@ def test_no_file_runs_code():
     torch.save({"locs": Trap()}, "a.pt")
     Path("b.pkl").write_bytes(pickle.dumps(np.array([Trap()])))
     Path("c.pkl").write_bytes(pickle.dumps(TrapInStorage()))
-    for name in ("a.pkl", "b.pkl", "c.pkl", "a.npy", "a.npz", "a.pt"):
+    torch.save({"locs": Trap()}, "b.pt", _use_new_zipfile_serialization=False)
+    for name in ("a.pkl", "b.pkl", "c.pkl", "a.npy", "a.npz", "a.pt", "b.pt"):
         with pytest.raises(ValueError, match="plain"):
             read_instances(name)
     assert not Path("sprung").exists()
+
+
+def test_torchs_legacy_format_keeps_views_and_types_and_must_be_whole():
+    base = torch.arange(24.0).view(2, 3, 4)
+    saved = [base, base[1, :, 1:3].T, base.half(), base.long(), base > 3, base[:0]]
+    torch.save(saved, "a.pt", _use_new_zipfile_serialization=False)
+    data = Path("a.pt").read_bytes()
+    torch.testing.assert_close(pickles.load(data), saved, atol=0, rtol=0)
+    with pytest.raises(ValueError, match="damaged"):
+        pickles.load(data[:-9])
 
 
 def test_files_that_unpack_past_the_limit_are_refused(monkeypatch):

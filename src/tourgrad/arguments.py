@@ -6,9 +6,8 @@ import inspect
 import os
 import re
 from collections.abc import Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-Thing = TypeVar("Thing")
 Spec = dict[str, Any]
 """An object as a config names it: its `class_path` and, where they are known, its `init_args`."""
 
@@ -24,7 +23,7 @@ class Recorded:
         return self
 
 
-def build(class_type: type[Thing], *args: Any, **kwargs: Any) -> Thing:
+def build[Thing](class_type: type[Thing], *args: Any, **kwargs: Any) -> Thing:
     """Build an object, and record its arguments even if it is of no `Recorded` class."""
     thing = class_type(*args, **kwargs)
     vars(thing)[_GIVEN] = args, kwargs

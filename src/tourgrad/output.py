@@ -7,16 +7,11 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Item = TypeVar("Item")
+lazy from matplotlib.figure import Figure
 
 FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -61,7 +56,7 @@ def _is_stream(path: Path) -> bool:
     return path.is_fifo() or path.is_char_device()
 
 
-def track(items: Sequence[Item], description: str) -> Iterable[Item]:
+def track[Item](items: Sequence[Item], description: str) -> Iterable[Item]:
     """Iterate with a progress bar on a terminal's standard error."""
     console = Console(stderr=True)
     if not console.is_terminal:
@@ -105,7 +100,7 @@ def check_suffix(path: Path | None, suffixes: Sequence[str]) -> None:
         raise ValueError(f"{path} must end in {' or '.join(suffixes)}")
 
 
-def save_figure(figure: "Figure", path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
     picture = io.BytesIO()
     figure.savefig(picture, format=path.suffix[1:].lower(), dpi=110, bbox_inches="tight")
     write_atomically(path, picture.getvalue())

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, ticker
@@ -12,9 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from tourgrad.analysis.logs import GAP
 from tourgrad.analysis.summary import Summary
-
-if TYPE_CHECKING:
-    from tourgrad.analysis.gradients import Measurement
+lazy from tourgrad.analysis.gradients import Measurement
 
 _LABELS = {
     "steps": "steps",
@@ -107,7 +105,7 @@ def _smoothed_mean(curves: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     return x, y + (smooth - y) * np.minimum(4 * shares, 1)
 
 
-def draw_gradients(measurements: Sequence["Measurement"]) -> Figure:
+def draw_gradients(measurements: Sequence[Measurement]) -> Figure:
     """Variance, time and their product against k."""
     panels = {
         "variance": "gradient variance",

@@ -26,7 +26,7 @@ class Plan:
     began_in_format_1: bool = False
 
     @classmethod
-    def read(cls, directory: Path) -> "Plan":
+    def read(cls, directory: Path) -> Plan:
         saved = read_mapping(directory / _FILE, needs=())
         if "arms" in saved:
             return cls(

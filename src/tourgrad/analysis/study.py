@@ -34,7 +34,7 @@ class Study:
     target_gap: float | None = None
 
     @classmethod
-    def read(cls, path: Path, base: Path | None = None) -> "Study":
+    def read(cls, path: Path, base: Path | None = None) -> Study:
         """A `base` takes the place of the file's."""
         try:
             content = yaml.load(path.read_bytes(), _UniqueKeyLoader)

@@ -8,6 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tourgrad.analysis.study import DEFAULT_STUDY, Study, run_path
+lazy from tourgrad.analysis.plan import Plan
+lazy from tourgrad.analysis.report import report
+lazy from tourgrad.analysis.runner import Job, own_share, run_jobs
+lazy from tourgrad.cli.lightning import TrainingCLI
+lazy from tourgrad.cli.processes import quieten
+lazy from tourgrad.runs.settings import FORMAT_1_DEFAULTS
 
 _log = logging.getLogger(__name__)
 
@@ -31,9 +37,6 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     )
     out = options.out or Path("lightning_logs", "compare", name)
     study = Study.read(source, options.base) if options.config or not options.report else None
-
-    from tourgrad.analysis.plan import Plan
-    from tourgrad.analysis.report import report
 
     plan = Plan.read(out)
     fits, failures = _prepare(study, plan.began_in_format_1) if study else ({}, [])
@@ -65,10 +68,6 @@ class _Fit(NamedTuple):
 
 def _prepare(study: Study, began_in_format_1: bool) -> tuple[dict[str, _Fit], list[str]]:
     """The arms that can be trained, and why the others cannot."""
-    from tourgrad.cli.lightning import TrainingCLI
-    from tourgrad.cli.processes import quieten
-    from tourgrad.runs.settings import FORMAT_1_DEFAULTS
-
     quieten()
     defaults = [f"--config={json.dumps(FORMAT_1_DEFAULTS)}"] * began_in_format_1
     fits, failures = {}, []
@@ -89,8 +88,6 @@ def _prepare(study: Study, began_in_format_1: bool) -> tuple[dict[str, _Fit], li
 
 
 def _train(fits: dict[str, _Fit], seeds: list[int], out: Path, at_once: int | None) -> list[str]:
-    from tourgrad.analysis.runner import Job, own_share, run_jobs
-
     jobs = [
         Job(
             f"{arm}, seed {seed}",

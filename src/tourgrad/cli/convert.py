@@ -4,6 +4,10 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from tourgrad.output import check_outputs, check_suffix
+lazy from tourgrad.formats import pickles
+lazy from tourgrad.formats.common import naming
+lazy from tourgrad.policies.published import from_published
+lazy from tourgrad.policies.saving import save_policy
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -15,8 +19,7 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     check_suffix(options.destination, [".ckpt", ".pt", ".pth"])
     check_outputs([options.destination], [])
 
-    from tourgrad.policies.published import from_published
-    from tourgrad.policies.saving import read_tensors, save_policy
-
-    save_policy(from_published(read_tensors(options.source)), options.destination)
+    with naming(options.source):
+        policy = from_published(pickles.load(options.source.read_bytes()))
+    save_policy(policy, options.destination)
     print(f"Wrote {options.destination}")

@@ -47,7 +47,7 @@ def build(name: str, ks: list[int], shared: list[str]) -> list[Estimator]:
     for k in sorted(set(ks)):
         try:
             config = parser.parse_args([f"--estimator.k={k}", *shared, *options])
-            built[config.estimator.k] = parser.instantiate_classes(config).estimator
+            built[config.estimator.k] = parser.instantiate(config).estimator
         except argparse.ArgumentError as error:
             raise ValueError(f"cannot build {name}: {' '.join(str(error).split())}") from error
         except ValueError as error:

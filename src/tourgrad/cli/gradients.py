@@ -7,6 +7,18 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+lazy import torch
+lazy from pytorch_lightning.utilities import move_data_to_device
+
+lazy from tourgrad import output
+lazy from tourgrad.analysis.figures import draw_gradients
+lazy from tourgrad.analysis.gradients import measure
+lazy from tourgrad.cli.estimator_names import BUILT_IN, build
+lazy from tourgrad.cli.lightning import TrainingCLI
+lazy from tourgrad.cli.processes import quieten
+lazy from tourgrad.estimators import Objective
+lazy from tourgrad.networks import to_device, weight_of
+
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
@@ -52,14 +64,10 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     ):
         raise ValueError("it takes num_cities >= 4, batch_size >= 2, repeats >= 10 and k >= 1")
 
-    from tourgrad import output
-
     output.check_outputs([options.plot], [options.checkpoint])
     output.check_suffix(options.plot, output.FIGURE_SUFFIXES)
     measurements = _measure(options, shared)
     if options.plot:
-        from tourgrad.analysis.figures import draw_gradients
-
         output.save_figure(draw_gradients(measurements), options.plot)
     if options.json:
         print(json.dumps(list(map(dataclasses.asdict, measurements)), indent=1))
@@ -70,16 +78,6 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def _measure(options: Namespace, shared: list[str]) -> list[Any]:
-    import torch
-    from pytorch_lightning.utilities import move_data_to_device
-
-    from tourgrad.analysis.gradients import measure
-    from tourgrad.cli.estimator_names import BUILT_IN, build
-    from tourgrad.cli.lightning import TrainingCLI
-    from tourgrad.cli.processes import quieten
-    from tourgrad.estimators import Objective
-    from tourgrad.networks import to_device, weight_of
-
     quieten()
     names = options.estimators or BUILT_IN
     arms = [(name, arm) for name in names for arm in build(name, options.k, shared)]

@@ -10,7 +10,9 @@ from typing import Any
 import yaml
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI, instantiate_class
+from torch import nn
 
+from tourgrad.arguments import build
 from tourgrad.cli import layers, starts, trust
 from tourgrad.cli.options import PROBLEMS, Parser, add_options
 from tourgrad.cli.trainer import build_trainer, listed
@@ -149,8 +151,9 @@ class TrainingCLI(LightningCLI):
             unless_given("data.columns", "data.optima", "data.file_capacity")
 
     def instantiate_classes(self) -> None:
+        recording = [(build, nn.Module, True)]  # so that a user's class has its arguments saved
         try:
-            self.config_init = self.parser.instantiate_classes(self.config)
+            self.config_init = self.parser.instantiate(self.config, instantiators=recording)
         except ValueError as error:
             raise ValueError(_shorten(str(error))) from error
         self.model, self.datamodule = self.config_init.model, self.config_init.data
@@ -178,7 +181,7 @@ class TrainingCLI(LightningCLI):
 
     def settings(self) -> Config:
         """The config that repeats this run, wherever it is kept."""
-        settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         if (max_time := self.config.trainer.max_time) is not None:  # its dump cannot be read back
             settings["trainer"]["max_time"] = {"seconds": round(seconds_in(max_time))}
         for option, replaced in _OWN_OPTIMIZER.items():
@@ -251,6 +254,6 @@ def _check_one_optimizer(settings: dict[str, Any]) -> None:
 
 
 def _shorten(message: str) -> str:
-    noise = r"Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>"
+    noise = r"Expected a path but|Subtype errors:|Known subclasses:|Source: command line"
     lines = (line.strip(" -") for line in message.splitlines() if not re.search(noise, line))
     return " ".join(filter(None, lines))

@@ -4,6 +4,14 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from tourgrad.output import check_outputs, check_suffix
+lazy from tourgrad.problems.stored import save
+lazy from tourgrad.problems.tsp.instances import Batch, standard_set
+lazy from tourgrad.problems.tsp.optima import (
+    MAX_SHIPPED_PROOFS,
+    cache_optima,
+    prove_optima,
+    shipped_optima,
+)
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -15,15 +23,6 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     check_suffix(options.out, [".npy"])
     check_outputs([options.out], [])
-
-    from tourgrad.problems.stored import save
-    from tourgrad.problems.tsp.instances import Batch, standard_set
-    from tourgrad.problems.tsp.optima import (
-        MAX_SHIPPED_PROOFS,
-        cache_optima,
-        prove_optima,
-        shipped_optima,
-    )
 
     shipped = shipped_optima(options.split, options.num_cities)
     count = len(shipped) if options.count is None else options.count

@@ -1,15 +1,14 @@
 """The options of `fit`, `validate`, `test` and `predict`."""
 
 import re
+from argparse import HelpFormatter
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from jsonargparse import ActionYesNo
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
-from torch import nn
 
-from tourgrad.arguments import build
 from tourgrad.estimators import Estimator
 from tourgrad.policies.saving import PRETRAINED, PRETRAINED_CVRP
 from tourgrad.problems.base import Problem
@@ -38,10 +37,10 @@ PROBLEMS = {
 
 
 class Parser(LightningArgumentParser):
-    def format_help(self) -> str:
+    def format_help(self, formatter: HelpFormatter | None = None) -> str:
         """Without the hundreds of torch's modules that are known, and are no policies."""
         return re.sub(
-            r",\s+known\s+subclasses:\s+torch\.nn\.Module,[^)]*", "", super().format_help()
+            r",\s+known\s+subclasses:\s+torch\.nn\.Module,[^)]*", "", super().format_help(formatter)
         )
 
 
@@ -94,4 +93,3 @@ def add_options(parser: LightningArgumentParser, problem: str, command: str) -> 
         default="highest",
         help="Of float32 products. On a GPU, high allows TF32.",
     )
-    parser.add_instantiator(build, nn.Module)  # so that a user's class has its arguments saved

@@ -4,14 +4,24 @@ import dataclasses
 import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tourgrad.output import FIGURE_SUFFIXES, check_outputs, check_suffix
-
-if TYPE_CHECKING:
-    from tourgrad.problems.cvrp.instances import CVRPInstance
-    from tourgrad.problems.tsp.instances import Instance
-    from tourgrad.problems.tsp.references import Reference
+lazy from tourgrad.cli.lightning import TrainingCLI
+lazy from tourgrad.cli.processes import quieten
+lazy from tourgrad.formats import instance_files, known, read_either, tours
+lazy from tourgrad.formats.cvrp.cvrplib import solution_length
+lazy from tourgrad.formats.cvrp.files import length_in, solution_beside
+lazy from tourgrad.networks import to_device
+lazy from tourgrad.problems.cvrp import references as cvrp
+lazy from tourgrad.problems.cvrp.instances import CVRPInstance
+lazy from tourgrad.problems.tsp import references as tsp
+lazy from tourgrad.problems.tsp.instances import Instance
+lazy from tourgrad.problems.tsp.references import Reference
+lazy from tourgrad.solving import writers
+lazy from tourgrad.solving.api import constrained, solve
+lazy from tourgrad.training.cvrp_module import CVRPModule
+lazy from tourgrad.training.tsp_module import TSPModule
 
 
 def run(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -63,13 +73,6 @@ def run(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def _solve(options: Namespace) -> None:
-    from tourgrad.formats import instance_files, known, read_either
-    from tourgrad.problems.cvrp import references as cvrp
-    from tourgrad.problems.cvrp.instances import CVRPInstance
-    from tourgrad.problems.tsp import references as tsp
-    from tourgrad.solving import writers
-    from tourgrad.solving.api import constrained, solve
-
     files = instance_files(options.files)
     inputs = [
         *files,
@@ -131,22 +134,15 @@ def _check_suits(options: Namespace, count: int, has_demands: bool) -> None:
         raise ValueError("--start and --end serve the TSP: each route starts and ends at the depot")
 
 
-def _route_references(
-    instances: list["CVRPInstance"], options: Namespace
-) -> list["Reference | None"]:
-    from tourgrad.formats.cvrp.cvrplib import solution_length
-    from tourgrad.problems.cvrp.references import references
-
+def _route_references(instances: list[CVRPInstance], options: Namespace) -> list[Reference | None]:
     if options.optimum or options.reference:
         length = options.optimum or solution_length(options.reference, instances[0])
         instances = [dataclasses.replace(instances[0], best_known=length)]
-    return references(instances)
+    return cvrp.references(instances)
 
 
 def _keep_shorter(path: Path, solution: Any) -> None:
     """The .sol beside an instance may be an earlier output, or the best solution known."""
-    from tourgrad.formats.cvrp.files import length_in, solution_beside
-
     beside = solution_beside(solution.instance.file)
     if not (beside and path.exists() and path.samefile(beside)):
         return
@@ -154,14 +150,11 @@ def _keep_shorter(path: Path, solution: Any) -> None:
         raise ValueError(f"{path} holds a shorter solution, and will not be overwritten")
 
 
-def _references(instances: list["Instance"], options: Namespace) -> list["Reference | None"]:
-    from tourgrad.formats import tours
-    from tourgrad.problems.tsp.references import own_reference, references
-
+def _references(instances: list[Instance], options: Namespace) -> list[Reference | None]:
     if options.optima and any(instance.is_path for instance in instances):
         raise ValueError("--optima holds the lengths of round trips: give a path's as --optimum")
     if not (options.optimum or options.reference):
-        return references(instances)
+        return tsp.references(instances)
     (instance,) = instances
     tour = options.reference and tours.read(options.reference, instance)
     if (
@@ -171,18 +164,14 @@ def _references(instances: list["Instance"], options: Namespace) -> list["Refere
     ):
         raise ValueError(f"{options.reference} does not start and end where the path does")
     return [
-        own_reference(dataclasses.replace(instance, optimum=options.optimum, reference_tour=tour))
+        tsp.own_reference(
+            dataclasses.replace(instance, optimum=options.optimum, reference_tour=tour)
+        )
     ]
 
 
 def _from_config(options: Namespace) -> dict[str, Any]:
     """The policy and the cost, with the classes that a config allows."""
-    from tourgrad.cli.lightning import TrainingCLI
-    from tourgrad.cli.processes import quieten
-    from tourgrad.networks import to_device
-    from tourgrad.training.cvrp_module import CVRPModule
-    from tourgrad.training.tsp_module import TSPModule
-
     quieten()
     given = {"config": options.config, "ckpt_path": options.checkpoint, "model.cost": options.cost}
     cli = TrainingCLI("solve", [f"--{key}={value}" for key, value in given.items() if value])

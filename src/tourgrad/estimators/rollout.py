@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
+lazy from scipy import stats
 
 from tourgrad import functional
 from tourgrad.estimators.base import Draw, Estimator, Objective
@@ -129,8 +130,6 @@ def _against(greedy: Tensor, draw: Draw) -> Tensor:
 
 def _p_value(gains: Tensor) -> float:
     """Of the one-sided t-test that the mean of all ranks' `gains` is positive."""
-    from scipy import stats  # slow to import
-
     sums = torch.stack([(gains**power).sum() for power in range(3)])
     count, total, squares = sum_over_ranks(sums).tolist()
     mean = total / count

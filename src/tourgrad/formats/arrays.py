@@ -121,7 +121,7 @@ def _with_tours(found: list[Found], orders: Any) -> list[Found] | None:
         ):
             cities = _as_array(order[: len(coords) + 2]).tolist()
             result.append((coords, tours.rows(cities, range(1, len(coords) + 1))))
-    except (TypeError, ValueError, IndexError, KeyError):
+    except TypeError, ValueError, IndexError, KeyError:
         return None
     return result
 

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from tourgrad.formats import arrays, known, pointer, table, tsplib
 from tourgrad.formats.columns import Choice, Columns
@@ -18,7 +17,6 @@ from tourgrad.problems.tsp.instances import Instance
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
-Read = TypeVar("Read", Instance, CVRPInstance)
 
 _log = logging.getLogger(__name__)
 
@@ -93,7 +91,9 @@ def _read_files(
     )
 
 
-def read_files(files: Files, read: Callable[[Path], list[Read]]) -> tuple[list[Read], list[str]]:
+def read_files[Read: (Instance, CVRPInstance)](
+    files: Files, read: Callable[[Path], list[Read]]
+) -> tuple[list[Read], list[str]]:
     """What `read` finds in each file, and an error for each file in which it fails."""
     instances, errors = [], []
     for path in instance_files(files):
@@ -158,7 +158,7 @@ def _read(path: Path, choice: Choice | None) -> list[Instance]:
     return table.read(data, name, choice).instances
 
 
-def _told_apart(instances: list[Read]) -> list[Read]:
+def _told_apart[Read: (Instance, CVRPInstance)](instances: list[Read]) -> list[Read]:
     """Put the file before a name that several files use."""
     uses = Counter(instance.name for instance in instances)
     return [

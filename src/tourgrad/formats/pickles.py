@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 _LEGACY_TORCH = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
@@ -26,7 +27,7 @@ class _Dtype:
 
 
 class _Array(np.ndarray):
-    def __new__(cls, *_: object) -> "_Array":
+    def __new__(cls, *_: object) -> _Array:
         return np.empty(0).view(cls)
 
     def __setstate__(self, state: Any) -> None:
@@ -43,7 +44,13 @@ def _scalar(dtype: _Dtype, data: bytes) -> Any:
     return np.frombuffer(data, dtype.plain).item()
 
 
+def _view(flat: Tensor, offset: int, shape: Any, strides: Any, *_: object) -> Tensor:
+    return flat.as_strided(shape, strides, offset)
+
+
 def _load_torch(data: bytes) -> Any:
+    if not data.startswith(b"PK"):
+        return _LegacyTorch(data).read()
     allowed: list[Any] = [(builder, name) for name, builder in _NUMPY.items()]
     with torch.serialization.safe_globals(allowed), warnings.catch_warnings(action="ignore"):
         return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
@@ -59,7 +66,9 @@ _BUILDERS = _NUMPY | {
     "_codecs.encode": lambda text, _: text.encode("latin1"),
     "collections.OrderedDict": OrderedDict,
     "torch.storage._load_from_bytes": _load_torch,
-    "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+    "torch._utils._rebuild_tensor": lambda *state: _view(*state),
+    "torch._utils._rebuild_tensor_v2": lambda *state: _view(*state),
+    **{f"torch.{name}": kind for kind, name in torch.storage._dtype_to_storage_type_map().items()},
 }
 
 
@@ -68,6 +77,35 @@ class _Unpickler(pickle.Unpickler):
         if f"{module}.{name}" not in _BUILDERS:
             raise pickle.UnpicklingError(f"it would run {module}.{name}")
         return _BUILDERS[f"{module}.{name}"]
+
+
+class _LegacyTorch(_Unpickler):
+    """The format of pickled tensors, and of files from before torch 1.6, which torch deems unsafe.
+
+    It is five pickles: three of a header, the values, and the keys of the storages that follow.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self.file, self.size = io.BytesIO(data), len(data)
+        self.storages: dict[str, Tensor] = {}
+        super().__init__(self.file, encoding="latin1")
+
+    def persistent_load(self, saved: Any) -> Tensor:
+        _, dtype, key, _, count, view = saved
+        if view or count > self.size:
+            raise pickle.UnpicklingError("a storage is not whole")
+        return self.storages.setdefault(key, torch.empty(count, dtype=dtype))
+
+    def read(self) -> Any:
+        for _ in range(3):
+            _Unpickler(self.file).load()
+        values = self.load()
+        for key in _Unpickler(self.file).load():
+            raw = self.storages.pop(key).view(torch.uint8).numpy()
+            raw[:] = np.frombuffer(self.file.read(8 + len(raw)), np.uint8, len(raw), offset=8)
+        if self.storages:
+            raise pickle.UnpicklingError("a storage is missing")
+        return values
 
 
 def load(data: bytes) -> Any:

@@ -74,7 +74,7 @@ def _groups(grid: Grid, column: int) -> dict[str, Rows]:
         raise ValueError(f"line {line}: the instance column is blank: fill it in on every row")
     sizes = np.bincount(of_row)
     with naming(f"instance {list(numbers)[sizes.argmax()]!r}"):
-        check_cities(sizes.max())
+        check_cities(int(sizes.max()))
     rows = np.split(of_row.argsort(kind="stable"), sizes.cumsum()[:-1])
     return dict(zip(numbers, rows, strict=True))
 

@@ -27,7 +27,7 @@ class Beams(NamedTuple):
     offsets: Tensor  # [batch, 1], of each instance's first beam among all `batch * k`
 
     @classmethod
-    def root(cls, batch: int, k: int, device: torch.device) -> "Beams":
+    def root(cls, batch: int, k: int, device: torch.device) -> Beams:
         """The empty prefix, and `k - 1` empty beams."""
         ranks = torch.full((batch, k + 1), math.inf, device=device)
         ranks[:, 0].zero_()

@@ -3,11 +3,9 @@
 import functools
 import logging
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +26,9 @@ def begin_step(mode: str, parameters: Iterable[torch.Tensor]) -> None:
     torch.compiler.cudagraph_mark_step_begin()
 
 
-def compiled(function: Function, mode: str | None, name: str) -> Function:
+def compiled[Function: Callable[..., Any]](
+    function: Function, mode: str | None, name: str
+) -> Function:
     """`function` compiled in `mode`, or as it is if that is None. The log calls it `name`.
 
     It is compiled for the first shapes that it meets, and once more, for all, if they change.

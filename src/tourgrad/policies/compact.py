@@ -97,9 +97,7 @@ class CompactPolicy(Policy):
             )
         return pointer, opening
 
-    def tabulate(
-        self, coords: Tensor, embeddings: Tensor
-    ) -> tuple["_CompactPointer", Tensor | None]:
+    def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[_CompactPointer, Tensor | None]:
         queries, keys, values, logit_keys = self.project(embeddings).chunk(4, -1)
         logit_keys = logit_keys.mT / math.sqrt(self.width)
         scores, distances = queries @ keys.mT / math.sqrt(self.width), spaced_distances(coords)

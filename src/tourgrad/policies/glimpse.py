@@ -35,7 +35,7 @@ class GlimpsePointer(Pointer):
     @classmethod
     def of(
         cls, scores: Tensor, values: Tensor, logit_keys: Tensor, keys: Tensor, firsts: Tensor
-    ) -> "GlimpsePointer":
+    ) -> GlimpsePointer:
         batch, heads, n, width = values.shape
         if not scores.is_cpu or torch.compiler.is_compiling() or n > _MOST_TO_FACTOR:
             return cls(scores, None, values, logit_keys, keys, firsts)

@@ -26,6 +26,7 @@ FORMAT = 2
 KEY = "tourgrad"
 PRETRAINED = Path(policies.__file__).with_name("pretrained.ckpt")
 PRETRAINED_CVRP = PRETRAINED.with_name("pretrained_cvrp.ckpt")
+_CONVERT = "`tourgrad convert` makes one from published Attention Model weights"
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -51,31 +52,28 @@ def write_checkpoint(checkpoint: Checkpoint, path: PathLike) -> None:
     write_atomically(Path(path), buffer.getvalue())
 
 
-def read_tensors(path: PathLike) -> Any:
+def _read_tensors(path: PathLike) -> Any:
     """Read a torch file that holds only tensors and plain values."""
     with Path(path).open("rb") as file:
         try:
             return torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             raise ValueError(
-                f"{path} is no checkpoint, or holds more than tensors and plain values"
+                f"{path} is no checkpoint, or holds more than tensors and plain values; {_CONVERT}"
             ) from error
         except Exception as error:
             raise ValueError(f"{path} is truncated, damaged or no checkpoint") from error
 
 
 def read_checkpoint(path: PathLike) -> Checkpoint:
-    return upgrade(read_tensors(path), str(path))
+    return upgrade(_read_tensors(path), str(path))
 
 
 def upgrade(checkpoint: Any, name: str) -> Checkpoint:
     """Bring a checkpoint of any earlier format to the present one, in place."""
     own = checkpoint.get(KEY) if isinstance(checkpoint, dict) else None
     if not isinstance(own, dict) or not isinstance(own.get("format"), int):
-        raise ValueError(
-            f"{name} is not a tourgrad checkpoint; "
-            "`tourgrad convert` makes one from published Attention Model weights"
-        )
+        raise ValueError(f"{name} is not a tourgrad checkpoint; {_CONVERT}")
     if own["format"] > FORMAT:
         raise ValueError(
             f"{name} has checkpoint format {own['format']}, newer than this tourgrad's {FORMAT}: "

@@ -2,20 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+lazy from matplotlib.figure import Figure
 
 from tourgrad.arguments import Recorded, import_path
 from tourgrad.batches import tensors_in
 from tourgrad.functional import Autoregressive
 from tourgrad.networks import evaluating
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Draft(Protocol):
@@ -51,7 +49,7 @@ class Problem(Recorded, ABC):
         """The `[batch]` optimal or best known costs, to report a gap to."""
         return None
 
-    def picture(self, batch: Any, sequences: Tensor, costs: Tensor) -> "Figure | None":
+    def picture(self, batch: Any, sequences: Tensor, costs: Tensor) -> Figure | None:
         """A few instances with their `sequences[batch, length]`, all on the CPU."""
         return None
 

@@ -24,7 +24,7 @@ class RunDirectory:
         self.last, self.best = self.checkpoints / "last.ckpt", self.checkpoints / "best.ckpt"
 
     @classmethod
-    def new(cls, root: Path) -> "RunDirectory":
+    def new(cls, root: Path) -> RunDirectory:
         root.mkdir(parents=True, exist_ok=True)
         for number in itertools.count():
             try:
@@ -35,7 +35,7 @@ class RunDirectory:
         return cls(root / f"version_{number}")
 
     @classmethod
-    def holding(cls, checkpoint: Path) -> "RunDirectory | None":
+    def holding(cls, checkpoint: Path) -> RunDirectory | None:
         """The run whose `checkpoints` folder holds this file, if there is one."""
         folder = checkpoint.parent if len(checkpoint.parts) > 2 else checkpoint.absolute().parent
         run = cls(folder.parent)
@@ -78,7 +78,7 @@ class RunDirectory:
     def release(self) -> None:
         self._lock.release()
 
-    def copy_curves(self, other: "RunDirectory") -> None:
+    def copy_curves(self, other: RunDirectory) -> None:
         for events in other.path.glob("events.out.tfevents.*"):
             shutil.copy(events, self.path)
 

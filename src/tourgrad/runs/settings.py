@@ -54,7 +54,7 @@ class Length(NamedTuple):
     seconds: float
 
     @classmethod
-    def of(cls, config: Config) -> "Length":
+    def of(cls, config: Config) -> Length:
         trainer = config["trainer"]
         steps, epochs, time = (trainer.get(key.removeprefix("trainer.")) for key in LENGTH)
         batches = config.get("data", {}).get("steps_per_epoch", 1)
@@ -63,7 +63,7 @@ class Length(NamedTuple):
         by_epochs = _limit(epochs) * math.ceil(batches / trainer["accumulate_grad_batches"])
         return cls(min(_limit(steps), by_epochs), seconds_in(time))
 
-    def exceeds(self, other: "Length") -> bool:
+    def exceeds(self, other: Length) -> bool:
         return self.steps > other.steps or self.seconds > other.seconds
 
     def __str__(self) -> str:

@@ -1,8 +1,9 @@
 """The CVRP as a `Problem`: its cost, with the networks and the searches that serve it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, nn
+lazy from matplotlib.figure import Figure
 
 from tourgrad.formats.common import naming
 from tourgrad.functional import Autoregressive
@@ -13,9 +14,7 @@ from tourgrad.problems.cvrp.instances import CVRPBatch
 from tourgrad.problems.cvrp.routes import ROUTE_LENGTH, check_routes, route_length, to_routes
 from tourgrad.solving import route_regions
 from tourgrad.solving.search import Search
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from tourgrad.problems.cvrp.drawing import draw_routes
 
 
 class CVRP(Problem):
@@ -37,9 +36,7 @@ class CVRP(Problem):
     def reference(self, batch: CVRPBatch) -> Tensor | None:
         return batch.best_known
 
-    def picture(self, batch: CVRPBatch, sequences: Tensor, costs: Tensor) -> "Figure":
-        from tourgrad.problems.cvrp.drawing import draw_routes  # Matplotlib is slow to import
-
+    def picture(self, batch: CVRPBatch, sequences: Tensor, costs: Tensor) -> Figure:
         routes = [to_routes(sequence) for sequence in sequences.tolist()]
         return draw_routes(batch.coords, routes, [f"cost {x:.5g}" for x in costs], batch.metric)
 

@@ -1,10 +1,11 @@
 """The TSP as a `Problem`: its cost, with the networks and the searches that serve it."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+lazy from matplotlib.figure import Figure
 
 from tourgrad.batches import tensors_in
 from tourgrad.functional import Autoregressive
@@ -18,9 +19,7 @@ from tourgrad.problems.tsp.instances import MAX_CITIES_AT_ONCE, Batch
 from tourgrad.problems.tsp.metrics import distance_matrix
 from tourgrad.solving import regions
 from tourgrad.solving.search import Search
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from tourgrad.problems.tsp.drawing import draw_tours
 
 
 class TSP(Problem):
@@ -47,9 +46,7 @@ class TSP(Problem):
     def reference(self, batch: Batch) -> Tensor | None:
         return batch.optimum if self.name == TOUR_LENGTH else None
 
-    def picture(self, batch: Batch, sequences: Tensor, costs: Tensor) -> "Figure":
-        from tourgrad.problems.tsp.drawing import draw_tours  # Matplotlib is slow to import
-
+    def picture(self, batch: Batch, sequences: Tensor, costs: Tensor) -> Figure:
         return draw_tours(batch.coords, sequences, [f"cost {x:.5g}" for x in costs], batch.metric)
 
     def relaxed_cost(self, batch: Batch, steps: Tensor) -> Tensor:

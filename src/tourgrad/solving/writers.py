@@ -18,6 +18,8 @@ from tourgrad.problems.tsp.metrics import GREAT_CIRCLE
 from tourgrad.problems.tsp.references import Reference, describe
 from tourgrad.solving.routes import CVRPSolution
 from tourgrad.solving.tours import Solution as TSPSolution
+lazy from tourgrad.problems.cvrp.drawing import draw_routes
+lazy from tourgrad.problems.tsp.drawing import draw_tours
 
 Record = dict[str, Any]
 Solution = TSPSolution | CVRPSolution
@@ -212,9 +214,6 @@ def _visits(solution: Solution) -> Iterator[tuple[int, list[Any]]]:
 
 
 def plot(path: Path, solutions: Sequence[Solution]) -> None:
-    from tourgrad.problems.cvrp.drawing import draw_routes  # Matplotlib is slow to import
-    from tourgrad.problems.tsp.drawing import draw_tours
-
     drawn = solutions[:_DRAWN]
     coords, metrics = [s.instance.coords for s in drawn], [s.instance.metric for s in drawn]
     titles = [f"{printable(s.instance.name)}: {s.length:.8g} ({s.instance.metric})" for s in drawn]

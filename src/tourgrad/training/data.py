@@ -41,7 +41,7 @@ class Sizes:
             raise ValueError(f"grow_from must be from {least} to {name}")
         self.grow_from, self.ends = grow_from, sorted({self.low, self.high})
 
-    def capped(self, most: int) -> "Sizes":
+    def capped(self, most: int) -> Sizes:
         capped = copy.copy(self)
         capped.low, capped.high = min(self.low, most), min(self.high, most)
         capped.grow_from = self.grow_from and min(self.grow_from, most)
@@ -121,7 +121,7 @@ class StreamDataModule(Recorded, LightningDataModule, ABC):
         resized.sizes, resized.evaluation_batch = {"val": count}, count
         return resized.evaluation_set("val")[0]
 
-    def train_dataloader(self) -> "Epoch":
+    def train_dataloader(self) -> Epoch:
         return Epoch(self)
 
     def val_dataloader(self) -> DataLoader[Any]:
@@ -153,7 +153,7 @@ class ProblemDataModule(StreamDataModule):
         super().__init__(batch_size, steps_per_epoch, val_size, test_size)
         self.problem = problem
         once, again = (tensors_in(self.draw(0, 0, 0, 2)) for _ in range(2))
-        if not once or not all(map(torch.equal, once, again)):
+        if not once or not all(map(torch.equal, once, again, strict=False)):
             raise ValueError(
                 f"{problem.name}.instances must return tensors that depend only on torch's "
                 "global generator, or no run could be repeated or resumed"

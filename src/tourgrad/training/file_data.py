@@ -69,7 +69,7 @@ class FileDataModule(StreamDataModule):
         counts = np.array(list(map(count_instances, self._pools)))
         pool = generator.choice(len(counts), p=counts / counts.sum())
         picks = random_numbers([key, 0], first, count, blocks=1)[:, 0, 0]
-        return select(self._pools[pool], (picks * counts[pool]).long())
+        return select(self._pools[pool], (picks * int(counts[pool])).long())
 
     def _own_set(self, split: Split) -> list[Any]:
         return self._own.get(split, [])[: self.sizes[split]]

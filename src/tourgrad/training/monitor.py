@@ -8,6 +8,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import TensorBoardLogger
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor, nn
+lazy from torch.utils.tensorboard.summary import hparams
 
 from tourgrad.batches import is_empty, select
 from tourgrad.estimators import Draw, Estimator
@@ -106,8 +107,6 @@ class Monitor(Callback):
                 logger.log_hyperparams(settings)
         # The logger's own method would add a made-up first point to the curves of these tags.
         for writer in tensorboard_writers(trainer):
-            from torch.utils.tensorboard.summary import hparams
-
             for summary in hparams(settings, {"val/gap_percent": 0, "val/cost": 0}):
                 writer.file_writer.add_summary(summary)
 

@@ -4,12 +4,10 @@ import math
 import time
 import uuid
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Timer
-
-Kind = TypeVar("Kind")
 
 _HALFWAY = 2000  # the step at which the schedules of a run without an end are half done
 
@@ -99,7 +97,7 @@ def length_settings(trainer: Trainer) -> dict[str, Any]:
     return settings | {"max_time": {"seconds": round(_budget(timer))} if timer else None}
 
 
-def callbacks_of(trainer: Trainer, kind: type[Kind]) -> list[Kind]:
+def callbacks_of[Kind](trainer: Trainer, kind: type[Kind]) -> list[Kind]:
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     return [callback for callback in callbacks if isinstance(callback, kind)]
 

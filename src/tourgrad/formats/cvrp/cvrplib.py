@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from vrplib.parse import parse_solution, parse_vrplib
 
 from tourgrad.formats import tsplib
 from tourgrad.formats.common import naming, read_bytes, to_text
@@ -28,8 +29,6 @@ _KEYWORD = re.compile(r"^[ \t]*(?!NAN\b|INF\b)([A-Z_]+)[ \t:]*(.*)", re.MULTILIN
 
 
 def parse(text: str, name: str, capacity: float | None) -> CVRPInstance:
-    from vrplib.parse import parse_vrplib
-
     text = "\n".join(text.splitlines())
     names = [value.strip() for key, value in _PROSE.findall(text) if key.upper() == "NAME"]
     text = _PROSE.sub("", text).upper()  # prose may hold words that vrplib takes for keywords
@@ -105,8 +104,6 @@ def _ids(text: str, name: str) -> list[int]:
 
 def solution_length(path: Path, instance: CVRPInstance) -> float:
     """The length of the routes in a `.sol` file, which must be feasible."""
-    from vrplib.parse import parse_solution
-
     with naming(path):
         text = to_text(read_bytes(path)).replace("\t", " ").title()
         try:

@@ -43,7 +43,7 @@ class CVRPInstance:
             raise ValueError(f"the capacity must be above 0, not {self.load(self.capacity)}")
         limit = f"above the capacity of {self.load(self.capacity)}"
         for wrong, how in [(self.demands < 0, "below 0"), (self.demands > self.capacity, limit)]:
-            for row in np.flatnonzero(wrong)[:1]:
+            for row in np.flatnonzero(wrong)[:1].tolist():
                 own = f" ({self.ids[row + 1]})" if self.ids else ""
                 demand = self.load(int(self.demands[row]))
                 raise ValueError(f"customer {row + 1}{own} has a demand of {demand}, {how}")

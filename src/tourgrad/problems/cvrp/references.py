@@ -7,6 +7,9 @@ from typing import Any, get_args
 import numpy as np
 import torch
 from torch import Tensor
+lazy import pyvrp
+lazy from pyvrp.search import NeighbourhoodParams
+lazy from pyvrp.stop import MaxIterations
 
 from tourgrad.batches import select, singles
 from tourgrad.output import track
@@ -109,10 +112,6 @@ def cache_lengths(batch: CVRPBatch) -> Tensor:
 
 
 def _solve(one: CVRPBatch) -> Routes:
-    import pyvrp
-    from pyvrp.search import NeighbourhoodParams
-    from pyvrp.stop import MaxIterations
-
     n, distances = one.num_customers, distance_matrix(one.coords[0].double(), one.metric)
     distances = distances.fill_diagonal_(0) * (_LONGEST_EDGE / (distances.max().item() or 1))
     matrix: Any = distances.round().long().numpy()

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
+lazy import fast_tsp
 
 from tourgrad.problems.tsp.instances import Batch, Fixed
 from tourgrad.problems.tsp.metrics import edge_length
@@ -35,8 +36,6 @@ def _order(instance: Batch) -> Indices:
 
 def solver_tour(instance: Batch, seconds: float) -> Indices:
     """fast-tsp's tour of the one instance of a batch, with its fixed edges."""
-    import fast_tsp
-
     cities, lengths = instance.num_cities, _lengths(instance)
     fixed = instance.fixed or Fixed.nothing(instance.coords)
     pairs = np.stack([np.arange(cities), fixed.mates[0].numpy()])

@@ -75,7 +75,7 @@ class Fixed(NamedTuple):
     is_open: Tensor  # [batch]: the tour starts at city 0, and its way back there is free
 
     @classmethod
-    def nothing(cls, coords: Tensor) -> "Fixed":
+    def nothing(cls, coords: Tensor) -> Fixed:
         batch, cities, _ = coords.shape
         mates = torch.arange(cities, device=coords.device).expand(batch, -1)
         return cls(mates, coords.new_zeros(batch, dtype=torch.bool))
@@ -93,7 +93,7 @@ class Batch(NamedTuple):
     def num_cities(self) -> int:
         return self.coords.shape[1]
 
-    def select(self, rows: slice | Tensor) -> "Batch":
+    def select(self, rows: slice | Tensor) -> Batch:
         return select(self, rows)
 
     def edges(self, tours: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from tourgrad.problems.stored import cache_file, load, save
 from tourgrad.problems.tsp.best_known import solver_length
 from tourgrad.problems.tsp.instances import Batch, Split
 from tourgrad.problems.tsp.metrics import distance_matrix
+lazy from tourgrad.problems.tsp.exact import optimal_tour
 
 MAX_PROVABLE_CITIES = 300
 MAX_SHIPPED_PROOFS = 100  # cities; the lengths of larger standard sets are only the best known
@@ -69,8 +70,6 @@ def _tracked(batch: Batch, by_solver: bool) -> Iterable[Batch]:
 
 
 def _prove(instance: Batch) -> float:
-    from tourgrad.problems.tsp.exact import optimal_tour  # SciPy's solvers are slow to import
-
     distances = distance_matrix(instance.coords[0].double(), instance.metric)
     tour = optimal_tour(distances.fill_diagonal_(0).numpy())
     return float(distances.numpy()[tour, np.roll(tour, 1)].sum())

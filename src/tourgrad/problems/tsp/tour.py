@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+lazy from scipy.spatial import KDTree
 
 from tourgrad.problems.tsp import regions
 from tourgrad.problems.tsp.instances import Batch, Fixed
@@ -33,8 +34,6 @@ class Tour:
     """
 
     def __init__(self, instance: Batch, seed: int = 0, order: Indices | None = None) -> None:
-        from scipy.spatial import KDTree  # SciPy is slow to import
-
         fixed = instance.fixed or Fixed.nothing(instance.coords)
         self.coords, self.metric = instance.coords[0].double(), instance.metric
         self._mates, self._is_open = fixed.mates[0].numpy(), bool(fixed.is_open[0])
