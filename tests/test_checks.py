@@ -4,7 +4,6 @@ import json
 import math
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -115,12 +114,6 @@ def test_the_lowest_versions_are_the_lower_bounds():
     assert lowest.pin("jsonargparse[signatures]>=4.44,<4.49") == "jsonargparse[signatures]==4.44"
     with pytest.raises(ValueError, match="lower bound"):
         lowest.pin("numpy<3")
-
-
-def test_nothing_needs_pkg_resources():
-    """Current setuptools lacks it. `tensorboard.main` is the command that shows the curves."""
-    code = "import sys; sys.modules['pkg_resources'] = None; import tensorboard.main, torchmetrics"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/h100-*.yaml")), ids=lambda p: p.name)

@@ -254,6 +254,8 @@ def _check_one_optimizer(settings: dict[str, Any]) -> None:
 
 
 def _shorten(message: str) -> str:
+    """An error of jsonargparse 5 or 4 in one line, without the lines that name no cause."""
     noise = r"Expected a path but|Subtype errors:|Known subclasses:|Source: command line"
+    noise += r"|Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>"
     lines = (line.strip(" -") for line in message.splitlines() if not re.search(noise, line))
     return " ".join(filter(None, lines))
