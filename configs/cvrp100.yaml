@@ -1,4 +1,4 @@
-# 100 customers on two cores, one process on each, sized for an hour.
+# 100 customers on two cores, one process on each, for an hour.
 problem: cvrp
 estimator:
   class_path: GRPO
@@ -18,4 +18,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 2
-  max_steps: 20000
+  max_time: {hours: 1}

@@ -1,4 +1,4 @@
-# 20 customers on two cores, one process on each, sized for 5 minutes.
+# 20 customers on two cores, one process on each. The whole command takes under 5 minutes.
 problem: cvrp
 estimator:
   class_path: GRPO
@@ -17,4 +17,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 2
-  max_steps: 4200
+  max_time: {minutes: 4, seconds: 45}

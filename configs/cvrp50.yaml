@@ -1,4 +1,4 @@
-# 50 customers on two cores, one process on each, sized for 30 minutes.
+# 50 customers on two cores, one process on each. The whole command takes under 30 minutes.
 problem: cvrp
 estimator:
   class_path: GRPO
@@ -18,4 +18,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 2
-  max_steps: 17500
+  max_time: {minutes: 29, seconds: 40}

@@ -124,6 +124,15 @@ def test_axes_have_plain_numbers():
     assert "10,000,001" in [label.get_text() for label in grid[0].get_yticklabels()]
 
 
+@pytest.mark.parametrize("gaps", [(1.8, 0.6), (0.29, 0.26), (9, 0.8), (400, 0.1)])
+def test_any_range_of_gaps_can_be_read_off_its_axis(gaps):
+    curves = {axis: np.array([1.0, 2.0]) for axis in ("steps", "instances", "tours", "seconds")}
+    curves |= dict.fromkeys((COST, GAP), np.array(gaps))
+    axes = draw_curves(Summary([Run("a", 0, "PPO", 4, True, curves)])).axes[0]
+    low, high = axes.get_ylim()
+    assert sum(low <= tick <= high for tick in axes.get_yticks()) >= 3
+
+
 @pytest.mark.usefixtures("_fits_in_this_process")
 def test_a_report_is_of_the_study_as_it_now_stands_with_its_names_as_typed(tourgrad, monkeypatch):
     monkeypatch.setattr("tourgrad.analysis.report.save_figure", lambda *_: None)  # slow

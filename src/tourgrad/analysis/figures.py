@@ -53,7 +53,8 @@ def draw_curves(summary: Summary) -> Figure:
         for axes in row:
             axes.grid(alpha=0.2, which="both")
     every = [run for runs in summary.arms.values() for run in runs]
-    if summary.measure == GAP and all(run.curves[GAP].min() > 0 for run in every):
+    values = np.concatenate([run.curves[summary.measure] for run in every])
+    if summary.measure == GAP and 0 < 10 * values.min() < values.max():
         plain_log_axis(grid[0, 0])
     grid[0, 0].yaxis.set_major_formatter(plain_number)
     for axes, axis in zip(grid[-1], summary.axes, strict=True):

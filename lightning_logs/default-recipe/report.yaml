@@ -1,1 +1,0 @@
-target_gap: 1.0
