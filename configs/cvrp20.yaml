@@ -2,18 +2,18 @@
 problem: cvrp
 estimator:
   class_path: GRPO
-  init_args: {k: 24, eps: 0.01}
+  init_args: {k: 48, eps: 0.01}
 model:
   policy:
     class_path: RoutePolicy
-    init_args: {layers: 4}
+    init_args: {layers: 6, feed_forward: 96}
   learning_rate: 0.008
-  entropy_bonus: 0.5
-  scored_share: 0.2
+  entropy_bonus: 0.8
+  scored_share: 0.1
 data:
   num_customers: 20
-  batch_size: 16
-  steps_per_epoch: 1400
+  batch_size: 32
+  steps_per_epoch: 1000
 trainer:
   accelerator: cpu
   devices: 2

@@ -2,19 +2,19 @@
 problem: cvrp
 estimator:
   class_path: GRPO
-  init_args: {k: 24, eps: 0.01}
+  init_args: {k: 40, eps: 0.01}
 model:
   policy:
     class_path: RoutePolicy
-    init_args: {layers: 5}
+    init_args: {layers: 7, feed_forward: 96}
   learning_rate: 0.006
-  entropy_bonus: 0.5
-  scored_share: 0.12
+  entropy_bonus: 0.8
+  scored_share: 0.07
 data:
   num_customers: 50
   grow_from: 20
-  batch_size: 12
-  steps_per_epoch: 2500
+  batch_size: 16
+  steps_per_epoch: 1500
 trainer:
   accelerator: cpu
   devices: 2
