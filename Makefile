@@ -36,9 +36,8 @@ pretrained: .venv/ready
 		save_policy(load_policy('lightning_logs/pretrained/checkpoints/last.ckpt'), PRETRAINED)"
 
 pretrained-cvrp: .venv/ready
-	$(BIN)/tourgrad fit --config configs/pretrained-cvrp.yaml --run_dir lightning_logs/$@-first
+	$(BIN)/tourgrad fit --config configs/cvrp50.yaml --run_dir lightning_logs/$@-first
 	$(BIN)/tourgrad fit --config configs/pretrained-cvrp.yaml --run_dir lightning_logs/$@ \
-		--config configs/pretrained-cvrp-tuning.yaml \
 		--init_weights lightning_logs/$@-first/checkpoints/last.ckpt
 	$(BIN)/python -c "from tourgrad.policies.saving import *; \
 		save_policy(load_policy('lightning_logs/$@/checkpoints/last.ckpt'), PRETRAINED_CVRP)"

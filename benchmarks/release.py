@@ -2,6 +2,7 @@
 
 import statistics
 import subprocess
+import sys
 
 from harness import HERE, RESULTS, header, row
 from running import fit
@@ -10,6 +11,7 @@ from time_to_gap import fresh, test_gap
 from tourgrad.problems.tsp.optima import shipped_optima
 
 RELEASE = "44c040d"
+RELEASED_PARSER = "jsonargparse<4.49"
 CITIES = {"default": 20, "tsp20-best": 20, "tsp50": 50, "tsp100": 100}
 
 
@@ -19,6 +21,8 @@ def released_tree():
         folder.mkdir(parents=True)
         archive = subprocess.check_output(["git", "-C", HERE.parent, "archive", RELEASE])
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target"]
+        subprocess.run([*install, folder / "src", RELEASED_PARSER], check=True)
     return folder
 
 

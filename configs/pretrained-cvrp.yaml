@@ -1,24 +1,22 @@
-# The CVRP's policy that ships in the package. `make pretrained-cvrp` trains and installs it.
+# The CVRP's policy that ships in the package: it goes on from the weights of cvrp50.yaml, and
+# learns other sizes, layouts and capacities. `make pretrained-cvrp` trains and installs it.
 problem: cvrp
+seed_everything: 1
 # The instances' costs differ widely in spread, which GRPO evens out.
 estimator:
   class_path: GRPO
-  init_args: {k: 24, eps: 0.01}
+  init_args: {k: 32, eps: 0.01}
 model:
-  policy:
-    class_path: RoutePolicy
-    init_args: {layers: 5}
-  learning_rate: 0.006
-  entropy_bonus: 0.5
-  scored_share: 0.12
+  learning_rate: 0.002
+  entropy_bonus: 0.2
+  scored_share: 0.08
 data:
-  num_customers: [30, 70]
-  grow_from: 18
+  num_customers: [35, 65]
   layout: mixed
-  batch_size: 14
-  steps_per_epoch: 2000
+  batch_size: 22
+  steps_per_epoch: 1000
   val_size: 100
 trainer:
   accelerator: cpu
-  devices: 1
-  max_steps: 18500
+  devices: 2
+  max_time: {minutes: 15}

@@ -52,9 +52,9 @@ def _write(summary: Summary, notes: list[str], directory: Path) -> None:
 
 
 def _effort(amount: float | None) -> str:
-    return (
-        "-" if amount is None else f"{amount:,.0f}" if amount >= 10 else f"{round(amount, 2):.2g}"
-    )
+    if amount is None:
+        return "-"
+    return f"{amount:,.0f}" if amount >= 10 else f"{round(amount, 2):.2g}"
 
 
 def _plus_minus(mean: float | None, error: float | None) -> str:

@@ -92,9 +92,8 @@ class CompactPolicy(Policy):
             pointer, opening = self.tabulate(coords, embeddings)
         pointer.direct = pointer.direct.scatter(-1, fixed.mates[:, None, :, None], _CERTAIN)
         if opening is not None:
-            opening = opening.scatter_add(
-                -1, fixed.mates[:, :1] * 0, _CERTAIN * fixed.is_open[:, None].to(opening)
-            )
+            bonus = _CERTAIN * fixed.is_open[:, None].to(opening)  # a path starts at city 0
+            opening = torch.cat([opening[:, :1] + bonus, opening[:, 1:]], 1)
         return pointer, opening
 
     def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[_CompactPointer, Tensor | None]:

@@ -91,9 +91,8 @@ class TourDistribution(Tabulated):
         mask, last, context = state[:3]
         outlook = None if self.pointer.ahead is None else state[3]
         with self._full_precision():
-            return self.pointer.logits(self._rows(last), context, mask[:, :, None], outlook)[
-                :, :, 0
-            ]
+            logits = self.pointer.logits(self._rows(last), context, mask[:, :, None], outlook)
+        return logits[:, :, 0]
 
     def advance(self, state: State, token: Tensor, step: int) -> State:
         mask, ahead = state[0].scatter(-1, token[..., None], -math.inf), self.pointer.ahead

@@ -66,9 +66,8 @@ def _order_long_routes(
     policy = load_policy(PRETRAINED).to(device)
     for plan, group in long:
         cities = Batch(plan.instance_of(group)[0].coords, plan.instance.metric)
-        tour = Search("regions", width, seed=plan.seed, rounds=rounds).best(TSP(), policy, cities)[
-            0
-        ]
+        search = Search("regions", width, seed=plan.seed, rounds=rounds)
+        (tour,) = search.best(TSP(), policy, cities)
         plan.replace(group, (tour.roll(-int(tour.argmin()))[1:] - 1).tolist())
 
 
