@@ -11,7 +11,7 @@ model:
   entropy_bonus: 0.2
   scored_share: 0.08
 data:
-  num_customers: [35, 65]
+  num_customers: [30, 70]
   layout: mixed
   batch_size: 22
   steps_per_epoch: 1000
@@ -19,4 +19,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 2
-  max_time: {minutes: 15}
+  max_time: {minutes: 10}
