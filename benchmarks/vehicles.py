@@ -65,15 +65,15 @@ def configs(sizes=(20, 50)):
 
 def pretrained():
     """Also on the files of $TOURGRAD_REFERENCE_DATA/cvrp, if that is set."""
-    header("instances", "search", "gap %", "CPU s")
+    header("instances", "search", "gap %", "seconds")
     for customers in (20, 50, 100):
-        known, start = shipped_lengths("test", customers), time.process_time()
+        known, start = shipped_lengths("test", customers), time.perf_counter()
         ratios = greedy_lengths(PRETRAINED_CVRP, customers, len(known)) / known
         _report(f"{len(known)} of {customers} customers", "greedy", ratios.tolist(), start)
     data = os.environ.get("TOURGRAD_REFERENCE_DATA")
     for path in sorted(Path(data, "cvrp").glob("*")) if data else ():
         if path.suffix == ".vrp" or path.name == "uniform50.npz":
-            start = time.process_time()
+            start = time.perf_counter()
             found = tg.solve(path, decode=None if path.suffix == ".vrp" else "greedy")
             ratios = [one.length / one.instance.best_known for one in found]
             _report(path.stem, found[0].budget["decode"], ratios, start)
@@ -81,4 +81,4 @@ def pretrained():
 
 def _report(name, search, ratios, start):
     gap = 100 * (statistics.mean(ratios) - 1)
-    row(name, search, f"{gap:.2f}", f"{time.process_time() - start:.1f}")
+    row(name, search, f"{gap:.2f}", f"{time.perf_counter() - start:.1f}")

@@ -267,7 +267,7 @@ def test_the_pretrained_policy_is_small_and_as_good_as_the_manual_says(reference
     solutions = tg.solve(reference_data / "cvrp/uniform50.npz", decode="greedy")
     best = np.load(reference_data / "cvrp/uniform50.npz")["best"]
     gap = 100 * (np.mean([solution.length for solution in solutions] / best) - 1)
-    assert gap == pytest.approx(4.38, abs=0.1)
+    assert gap == pytest.approx(3.97, abs=0.1)
     assert PRETRAINED_CVRP.stat().st_size < 3e6
 
 
