@@ -145,6 +145,24 @@ def test_an_unbiased_estimator_matches_the_enumerated_gradient(name, arguments):
     assert is_unbiased(estimator(name, k=4, **arguments))
 
 
+@pytest.mark.parametrize("chunk", [100, 900])
+@pytest.mark.parametrize("starts", [None, [2], [4, 0, 1]])
+def test_the_loss_in_chunks_equals_scoring_step_by_step(chunk, starts, monkeypatch):
+    monkeypatch.setattr("tourgrad.policies.chunks._NUMBERS_PER_CHUNK", chunk)
+    policy = tg.RoutePolicy(8, 2, 1, 8).double()
+    distribution = policy(random_instances(0, 0, 5, 5))
+    if starts:
+        distribution = distribution.starting_at(torch.tensor([starts] * 5))
+    found, weights = distribution.sample(3).sequences, torch.randn(5, 3).double()
+    steps = tg.Autoregressive.step_log_probs(distribution, found).gather(-1, found[..., None])
+    losses = [distribution.surrogate_loss(found, weights), (weights * steps.sum((2, 3))).sum() / 5]
+    torch.testing.assert_close(*losses)
+    trained = list(policy.parameters())
+    torch.testing.assert_close(
+        *(torch.autograd.grad(3 * x, trained, None, True, allow_unused=True) for x in losses)
+    )
+
+
 def test_scoring_a_share_of_the_steps_keeps_the_gradients_mean():
     assert is_unbiased(tg.LeaveOneOut(k=4), scored_share=0.3)
 

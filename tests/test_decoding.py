@@ -90,7 +90,7 @@ def test_scored_and_sampled_log_probabilities_agree(policy_class, frame, cities,
 @pytest.mark.parametrize("cities", [7, 20])
 @pytest.mark.parametrize("chunk", [100, 900, 10**9])
 def test_the_loss_in_chunks_equals_scoring_step_by_step(policy_class, cities, chunk, monkeypatch):
-    monkeypatch.setattr("tourgrad.policies.decoder._SCORES_PER_CHUNK", chunk)
+    monkeypatch.setattr("tourgrad.policies.chunks._NUMBERS_PER_CHUNK", chunk)
     policy = small(policy_class, canonical_frame=False).double()
     distribution = policy(torch.rand(5, cities, 2))
     tours, weights = distribution.sample(3).sequences, torch.randn(5, 3).double()

@@ -1,13 +1,27 @@
 """A loss that is differentiated chunk by chunk, each while it is in the cache."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tourgrad.batches import slices
+
 Chunk = tuple[slice, slice]
 """Some instances, and some of their tours."""
+
+_NUMBERS_PER_CHUNK = 1 << 20
+
+
+def cache_sized(sequences: Tensor, per_tour: int) -> list[Chunk]:
+    """Chunks of tours that take `per_tour` numbers each to score, or none if that gains nothing."""
+    count, k, _ = sequences.shape
+    size = max(_NUMBERS_PER_CHUNK // per_tour, 1)
+    if count * k <= size or not (sequences.is_cpu and torch.is_grad_enabled()):
+        return []
+    return list(itertools.product(slices(count, max(size // k, 1)), slices(k, size)))
 
 
 def sum_in_chunks(

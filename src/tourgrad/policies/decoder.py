@@ -6,7 +6,6 @@ scores for every last city, once, and both passes read those tables.
 
 import dataclasses
 import functools
-import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,10 +14,9 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from tourgrad.batches import slices
 from tourgrad.functional.compiling import compiled
 from tourgrad.functional.distribution import State
-from tourgrad.policies.chunks import Chunk, sum_in_chunks
+from tourgrad.policies.chunks import Chunk, cache_sized, sum_in_chunks
 from tourgrad.policies.frame import of_cities
 from tourgrad.policies.tabulated import Tabulated
 
@@ -28,8 +26,6 @@ Rows = Callable[[Tensor], Tensor]
 For all `n` steps that is a view of the table, and for fewer a copy, which the next call on that
 table may overwrite.
 """
-
-_SCORES_PER_CHUNK = 1 << 20
 
 
 @dataclasses.dataclass
@@ -134,13 +130,10 @@ class TourDistribution(Tabulated):
         return score(self, sequences)
 
     def _loss_of_all_steps(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
-        """On the CPU, each chunk of tours is differentiated while it is in the cache."""
-        per_tour = self.pointer.scores[0].numel()
-        count, k, _ = sequences.shape
-        is_small = count * k * per_tour <= _SCORES_PER_CHUNK
-        if is_small or not sequences.is_cpu or self.compile_mode or not torch.is_grad_enabled():
+        chunks = cache_sized(sequences, self.pointer.scores[0].numel())
+        if not chunks or self.compile_mode:
             return super()._loss_of_all_steps(sequences, coefficients)
-        weights = coefficients.detach() / count
+        weights = coefficients.detach() / len(sequences)
         sequences, place, is_order = self._as_tours(sequences)
         tables = self.pointer.tables()
 
@@ -149,8 +142,6 @@ class TourDistribution(Tabulated):
             log_prob = self._later_log_prob(pointer, context, sequences[chunk], place[chunk])
             return (weights[chunk] * log_prob).sum()
 
-        size = max(_SCORES_PER_CHUNK // per_tour, 1)
-        chunks = itertools.product(slices(count, max(size // k, 1)), slices(k, size))
         later = sum_in_chunks(part, chunks, self._context(sequences[..., 0]), *tables.values())
         return (weights * self._opening_log_prob(sequences, is_order)).sum() + later
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tourgrad.functional.distribution import State
+from tourgrad.policies.chunks import Chunk, cache_sized, sum_in_chunks
 from tourgrad.policies.frame import of_cities
 from tourgrad.policies.tabulated import Tabulated
 
@@ -30,8 +31,8 @@ class RouteTables:
     values: Tensor  # [batch, n, width]
     keys: Tensor  # [batch, width, 2 n], to go on to a customer and to open a route with it
     gauges: Tensor  # [batch, 3, GAUGES], of the free load, the unserved demand and the slack
-    gauge_weights: Tensor  # [GAUGES, width]
-    heads: Tensor  # [width, 4]: a step's wish to close, to fill, to lean outward, and its urgency
+    gauge_weights: Tensor  # [batch, GAUGES, width]
+    heads: Tensor  # [batch, width, 4]: a step's wish to close, fill and lean outward, and urgency
     filling: Tensor  # [batch, 1, n], each customer's own wish to fill the vehicle
     per_demand: Tensor  # [batch, 1, 1], the reciprocal of a typical demand
     urgency: Tensor  # [batch, 1, n], how much it matters that a customer may be stranded
@@ -110,15 +111,43 @@ class RouteDistribution(Tabulated):
 
     def step_log_probs(self, sequences: Tensor) -> Tensor:
         """A sequence that does not serve each customer once gets `-inf` throughout."""
+        steps = torch.cat(self._first_and_later(sequences), 2)
+        return steps.masked_fill(self._is_wrong(sequences)[..., None, None], -math.inf)
+
+    def log_prob(self, sequences: Tensor) -> Tensor:
+        parts, tokens = self._first_and_later(sequences), sequences[..., None].tensor_split([1], 2)
+        chosen = [steps.gather(-1, token) for steps, token in zip(parts, tokens, strict=False)]
+        log_prob = torch.cat(chosen, 2).sum((2, 3))
+        return log_prob.masked_fill(self._is_wrong(sequences), -math.inf)
+
+    def _first_and_later(self, sequences: Tensor) -> list[Tensor]:
+        """`[batch, k, steps, 2 n]` log-probabilities, in two parts that are dear to join."""
         self._check_sequences(sequences)
         batch, k, n = sequences.shape
-        steps = self._opening_logits(k).log_softmax(-1)[:, :, None]
-        if n > 1:
-            every = torch.arange(k * (n - 1), device=self.device).expand(batch, -1)
-            later = self._log_probs_at(sequences, every // (n - 1), every % (n - 1) + 1)
-            steps = torch.cat([steps, later.view(batch, k, n - 1, 2 * n)], 2)
-        is_wrong = (sequences % n).sort(-1).values != torch.arange(n, device=self.device)
-        return steps.masked_fill(is_wrong.any(-1)[..., None, None], -math.inf)
+        first = self._opening_logits(k).log_softmax(-1)[:, :, None]
+        if n == 1:
+            return [first]
+        every = torch.arange(k * (n - 1), device=self.device).expand(batch, -1)
+        later = self._log_probs_at(sequences, every // (n - 1), every % (n - 1) + 1)
+        return [first, later.view(batch, k, n - 1, 2 * n)]
+
+    def _is_wrong(self, sequences: Tensor) -> Tensor:
+        customers = (sequences % self.length).sort(-1).values
+        return (customers != torch.arange(self.length, device=self.device)).any(-1)
+
+    def _loss_of_all_steps(self, sequences: Tensor, coefficients: Tensor) -> Tensor:
+        chunks = cache_sized(sequences, self.tables.by_last[0].numel() // 2)
+        if not chunks:
+            return super()._loss_of_all_steps(sequences, coefficients)
+        is_given = not self.opening.is_floating_point()
+        openings = self.opening.expand_as(coefficients) if is_given else self.opening
+
+        def part(chunk: Chunk, weights: Tensor, opening: Tensor, *rows: Tensor) -> Tensor:
+            own = RouteDistribution(RouteTables(*rows), openings[chunk] if is_given else opening)
+            return (weights * own.log_prob(sequences[chunk])).sum()
+
+        weights = coefficients.detach() / len(sequences)
+        return sum_in_chunks(part, chunks, weights, openings, *vars(self.tables).values())
 
     def _opening_logits(self, k: int) -> Tensor:
         n = self.length
