@@ -18,4 +18,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 2
-  max_time: {minutes: 64}
+  max_time: {minutes: 62}

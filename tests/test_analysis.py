@@ -133,6 +133,15 @@ def test_any_range_of_gaps_can_be_read_off_its_axis(gaps):
     assert sum(low <= tick <= high for tick in axes.get_yticks()) >= 3
 
 
+def test_runs_of_one_validation_get_a_few_ticks():
+    axes = ("steps", "instances", "tours", "seconds", COST)
+    runs = [
+        Run("a", seed, "PPO", 4, True, dict.fromkeys(axes, np.array([end])))
+        for seed, end in enumerate([15_500.0, 48_000.0])
+    ]
+    assert len(draw_curves(Summary(runs)).axes[0].get_xticks()) <= 6
+
+
 @pytest.mark.usefixtures("_fits_in_this_process")
 def test_a_report_is_of_the_study_as_it_now_stands_with_its_names_as_typed(tourgrad, monkeypatch):
     monkeypatch.setattr("tourgrad.analysis.report.save_figure", lambda *_: None)  # slow

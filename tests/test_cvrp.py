@@ -145,7 +145,7 @@ def test_an_unbiased_estimator_matches_the_enumerated_gradient(name, arguments):
     assert is_unbiased(estimator(name, k=4, **arguments))
 
 
-@pytest.mark.parametrize("chunk", [100, 900])
+@pytest.mark.parametrize("chunk", [100, 400])
 @pytest.mark.parametrize("starts", [None, [2], [4, 0, 1]])
 def test_the_loss_in_chunks_equals_scoring_step_by_step(chunk, starts, monkeypatch):
     monkeypatch.setattr("tourgrad.policies.chunks._NUMBERS_PER_CHUNK", chunk)

@@ -20,6 +20,7 @@ _LABELS = {
     "tours": "tours evaluated",
     "seconds": "wall time, s",
 }
+_END_MARKED: dict[str, Any] = {"marker": "o", "markevery": [-1], "markersize": 3}
 
 
 def _colour(index: int) -> Any:
@@ -41,8 +42,8 @@ def draw_curves(summary: Summary) -> Figure:
             curves = [(run.curves[axis], run.curves[summary.measure]) for run in runs]
             mean, own = _smoothed_mean(curves), column[ks.index(runs[0].k)]
             for curve in curves:
-                own.plot(*curve, color=colour, alpha=0.25, linewidth=0.8)
-            (lines[arm],) = own.plot(*mean, color=colour, marker="o", markevery=[-1], ms=3)
+                own.plot(*curve, color=colour, alpha=0.25, linewidth=0.8, **_END_MARKED)
+            (lines[arm],) = own.plot(*mean, color=colour, **_END_MARKED)
             for other in set(column) - {own}:
                 other.plot(*mean, ":", color=colour, alpha=0.7, linewidth=1, zorder=1)
     for k, row in zip(ks, grid, strict=True):
@@ -59,8 +60,9 @@ def draw_curves(summary: Summary) -> Figure:
     grid[0, 0].yaxis.set_major_formatter(plain_number)
     for axes, axis in zip(grid[-1], summary.axes, strict=True):
         ends = [run.curves[axis][-1] for run in every]
+        first = min(run.curves[axis][0] for run in every)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
-        if max(ends) > 3 * min(ends):  # a linear axis would crush the short runs
+        if max(ends) > max(3 * min(ends), 10 * first):  # a linear axis would crush the short runs
             axes.set_xscale("log")
             low, high = axes.get_xlim()
             axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)[: 1 + (high < 300 * low)]))
