@@ -31,9 +31,13 @@ benchmark: .venv/ready
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 pretrained: .venv/ready
-	$(BIN)/tourgrad fit --config configs/pretrained.yaml --run_dir lightning_logs/pretrained
+	$(BIN)/tourgrad fit --config configs/pretrained.yaml --run_dir lightning_logs/$@-1
+	$(BIN)/tourgrad fit --config configs/pretrained-2.yaml --run_dir lightning_logs/$@-2 \
+		--init_weights lightning_logs/$@-1/checkpoints/last.ckpt
+	$(BIN)/tourgrad fit --config configs/pretrained-3.yaml --run_dir lightning_logs/$@-3 \
+		--init_weights lightning_logs/$@-2/checkpoints/last.ckpt
 	$(BIN)/python -c "from tourgrad.policies.saving import *; \
-		save_policy(load_policy('lightning_logs/pretrained/checkpoints/last.ckpt'), PRETRAINED)"
+		save_policy(load_policy('lightning_logs/$@-3/checkpoints/last.ckpt'), PRETRAINED)"
 
 pretrained-cvrp: .venv/ready
 	$(BIN)/tourgrad fit --config configs/cvrp50.yaml --run_dir lightning_logs/$@-first

@@ -1,5 +1,5 @@
-# The second stage of `make pretrained`. It goes on from the weights of pretrained.yaml, with a
-# range that reaches past the sizes of the test sets, and fewer regions.
+# The second stage of `make pretrained`, on the weights of pretrained.yaml: a wider range of sizes,
+# and fewer regions.
 seed_everything: 1
 estimator:
   class_path: LeaveOneOut

@@ -1,4 +1,4 @@
-# The policy that ships in the package. `make pretrained` trains and installs it.
+# The first of three stages in which `make pretrained` trains the policy that ships in the package.
 # On larger instances two samples are rarely the same tour, so the cheaper sampler serves.
 estimator:
   class_path: LeaveOneOut
