@@ -50,9 +50,9 @@ def test_the_default_search_is_within_a_percent_on_tsplib(reference_data):
         assert found.length <= 1.01 * published_optima(folder)[name]
 
 
-@pytest.mark.parametrize(("cities", "published"), [(20, 0.27), (50, 1.65), (100, 4.5)])
-def test_the_pretrained_policy_beats_the_published_ones(cities, published):
-    optima = shipped_optima("test", cities)[: 5000 // cities]
+@pytest.mark.parametrize(("cities", "published"), [(20, 0.12), (50, 0.64), (100, 1.07)])
+def test_the_pretrained_policy_beats_pomos_single_trajectory(cities, published):
+    optima = shipped_optima("test", cities)
     found = tg.solve(standard_set("test", cities, len(optima)), decode="greedy")
     assert tg.OptimalityGap()(torch.tensor([one.length for one in found]), optima) < published
     assert PRETRAINED.stat().st_size <= 3e6

@@ -17,11 +17,12 @@ from tourgrad.problems.tsp.instances import Batch, concatenate
 from tourgrad.problems.tsp.tour import Proposal, Tour
 from tourgrad.solving.search import Search, cheapest, permitted
 
-_SIZE = 48
+_FIRST_SIZES = (32,) * 8  # of the first rounds' regions: small ones mend a poor tour quickest
+_LATER_SIZES = (48, 64, 80)  # in turn
 _SMALLEST = 10
 _CURVED_SHARES = (0.3, 0.6, 0.4, 0.8, 0.5)  # of the cities of an instance that spans the globe
-_CITIES_PER_REGION = 16  # a round has a region for every so many cities
-_FEWEST_REGIONS = 32
+_EFFORT = 21  # of a round, for each city. A region takes about its size to the power 1.5
+_FEWEST_CITIES = 512  # a smaller instance gets the effort of this one
 _REGIONS_AT_ONCE = 128
 _VIEWS = 4
 _FIRST_BEAM = Search("beam", width=16, symmetries=8)
@@ -72,17 +73,23 @@ def _solve(
     return orders.split([len(proposal.cities) for proposal in proposals])
 
 
+def _full_size(round_: int) -> int:
+    if round_ < len(_FIRST_SIZES):
+        return _FIRST_SIZES[round_]
+    return _LATER_SIZES[round_ % len(_LATER_SIZES)]
+
+
 def _size(tour: Tour, round_: int) -> int:
     """Across the globe, a small region is flatter and a large one sees more, so they alternate."""
     share = _CURVED_SHARES[round_ % len(_CURVED_SHARES)] if tour.spans_globe else 1
-    return min(max(int(share * tour.cities), _SMALLEST), _SIZE, tour.cities)
+    return min(max(int(share * tour.cities), _SMALLEST), _full_size(round_), tour.cities)
 
 
 def _batches(tours: Sequence[Tour], round_: int) -> Iterator[list[Job]]:
     """A round's regions, in batches of one size and metric."""
     alike: dict[tuple[int, str], list[Job]] = defaultdict(list)
     for tour in tours:
-        count = max(tour.cities // _CITIES_PER_REGION, _FEWEST_REGIONS)
+        count = int(_EFFORT * max(tour.cities, _FEWEST_CITIES) / _full_size(round_) ** 1.5)
         count = count if tour.cities > _size(tour, round_) else 1  # it is all one region
         parts = math.ceil(count / _REGIONS_AT_ONCE) if tour.cities > 3 else 0
         alike[_size(tour, round_), tour.metric] += [(tour, count // max(parts, 1))] * parts
