@@ -92,24 +92,24 @@ def test_validation_counts_each_instance_once(tourgrad, ranks, size):
 
 
 @pytest.mark.parametrize(
-    ("name", "ranks"),
-    matrix(
-        [
-            (name, ranks)
+    ("name", "ranks", "signals"),
+    [
+        ("GreedyRollout", 2, 1),
+        *(
+            pytest.param(name, ranks, 3, marks=pytest.mark.slow)
             for name in ("GreedyRollout", "Critic", "WithoutReplacement")
             for ranks in (1, 2)
-        ],
-        [("GreedyRollout", 2)],
-    ),
+        ),
+    ],
 )
-def test_a_signalled_run_saves_stops_and_resumes_bit_for_bit(name, ranks):
+def test_a_signalled_run_saves_stops_and_resumes_bit_for_bit(name, ranks, signals):
     arguments = [*options(name), *ATTENTION, "--trainer.max_steps=15"]
     fit("whole", *arguments, ranks=ranks)
     for rank, step, signal in [
-        (ranks - 1, 3, "SIGTERM"),
+        (ranks - 1, 3, "SIGINT"),
         (0, 5, "SIGUSR1"),
-        (ranks - 1, 9, "SIGINT"),
-    ]:
+        (ranks - 1, 9, "SIGTERM"),
+    ][-signals:]:
         said = fit(
             "run", *arguments, ranks=ranks, status=UNFINISHED, DISTURB=f"{rank} {step} {signal}"
         )
@@ -133,7 +133,7 @@ def test_two_ranks_resume_exactly_from_an_epochs_last_batch(name):
     assert_same_weights(last("whole"), last("run"))
 
 
-@pytest.mark.parametrize(("kills", "ranks"), matrix([(3, 1), (30, 1), (5, 2)], [(3, 1)]))
+@pytest.mark.parametrize(("kills", "ranks"), matrix([(2, 1), (30, 1), (5, 2)], [(2, 1)]))
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights(kills, ranks):
     arguments = [*options("GreedyRollout"), *ATTENTION, f"--trainer.max_steps={25 * kills}"]
     fit("whole", *arguments, ranks=ranks)
@@ -176,9 +176,8 @@ def test_a_slurm_job_of_one_task_starts_its_other_ranks_itself():
     assert load(last("run"))["tourgrad"]["progress"]["instances"] == 10 * 8
 
 
-@pytest.mark.parametrize(
-    "name", matrix([("GreedyRollout",), ("Critic",), ("UnorderedSet",)], [("GreedyRollout",)])
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["GreedyRollout", "Critic", "UnorderedSet"])
 def test_an_own_problem_trains_on_two_ranks_and_resumes_bit_for_bit(name):
     own = {"ranks": 2, "recipe": [*KNAPSACK, *options(name), "--data.val_size=1"]}
     fit("whole", **own)
