@@ -93,23 +93,24 @@ def test_validation_counts_each_instance_once(tourgrad, ranks, size):
 
 @pytest.mark.parametrize(
     ("name", "ranks", "signals"),
-    [
-        ("GreedyRollout", 2, 1),
-        *(
-            pytest.param(name, ranks, 3, marks=pytest.mark.slow)
+    matrix(
+        [
+            (name, ranks, 3)
             for name in ("GreedyRollout", "Critic", "WithoutReplacement")
             for ranks in (1, 2)
-        ),
-    ],
+        ]
+        + [("GreedyRollout", 2, 1)],
+        [("GreedyRollout", 2, 1)],
+    ),
 )
 def test_a_signalled_run_saves_stops_and_resumes_bit_for_bit(name, ranks, signals):
     arguments = [*options(name), *ATTENTION, "--trainer.max_steps=15"]
     fit("whole", *arguments, ranks=ranks)
     for rank, step, signal in [
-        (ranks - 1, 3, "SIGINT"),
+        (ranks - 1, 3, "SIGTERM"),
         (0, 5, "SIGUSR1"),
-        (ranks - 1, 9, "SIGTERM"),
-    ][-signals:]:
+        (ranks - 1, 9, "SIGINT"),
+    ][:signals]:
         said = fit(
             "run", *arguments, ranks=ranks, status=UNFINISHED, DISTURB=f"{rank} {step} {signal}"
         )

@@ -17,7 +17,7 @@ from tourgrad.problems.tsp.instances import Batch, concatenate
 from tourgrad.problems.tsp.tour import Proposal, Tour
 from tourgrad.solving.search import Search, cheapest, permitted
 
-_FIRST_SIZES = (32,) * 8  # of the first rounds' regions: small ones mend a poor tour quickest
+_FIRST_ROUNDS, _FIRST_SIZE = 8, 32  # small regions mend a poor tour quickest
 _LATER_SIZES = (48, 64, 80)  # in turn
 _SMALLEST = 10
 _CURVED_SHARES = (0.3, 0.6, 0.4, 0.8, 0.5)  # of the cities of an instance that spans the globe
@@ -74,9 +74,7 @@ def _solve(
 
 
 def _full_size(round_: int) -> int:
-    if round_ < len(_FIRST_SIZES):
-        return _FIRST_SIZES[round_]
-    return _LATER_SIZES[round_ % len(_LATER_SIZES)]
+    return _FIRST_SIZE if round_ < _FIRST_ROUNDS else _LATER_SIZES[round_ % len(_LATER_SIZES)]
 
 
 def _size(tour: Tour, round_: int) -> int:
