@@ -5,7 +5,7 @@ model:
   policy:
     class_path: CompactPolicy
     init_args:
-      {width: 128, heads: 4, layers: 6, feed_forward: 512, foresight: false, edge_network: false}
+      {width: 128, heads: 4, layers: 6, feed_forward: 512, foresight: false, spanning_trees: false}
   learning_rate: 0.002
 data:
   num_cities: 100

@@ -6,7 +6,13 @@ estimator:
 model:
   policy:
     class_path: CompactPolicy
-    init_args: {width: 80, layers: 7, feed_forward: 160, fixed_edges: true}
+    init_args:
+      width: 80
+      layers: 7
+      feed_forward: 160
+      fixed_edges: true
+      edge_network: true
+      spanning_trees: false
   learning_rate: 0.003
   scored_share: 0.1
 data:

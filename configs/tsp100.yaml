@@ -1,6 +1,6 @@
 # 100 cities on two cores, one process on each.
 estimator:
-  class_path: LeaveOneOut
+  class_path: GRPO
   init_args: {k: 24}
 model:
   policy:
@@ -12,8 +12,8 @@ data:
   num_cities: 100
   grow_from: 20
   batch_size: 8
-  steps_per_epoch: 900
+  steps_per_epoch: 725
 trainer:
   accelerator: cpu
   devices: 2
-  max_steps: 3600
+  max_steps: 2900

@@ -1,18 +1,18 @@
 # 20 cities on two cores, one process on each.
 estimator:
-  class_path: LeaveOneOut
+  class_path: GRPO
   init_args: {k: 28}
 model:
   policy:
     class_path: CompactPolicy
-    init_args: {layers: 7, feed_forward: 96}
+    init_args: {layers: 6, feed_forward: 96}
   learning_rate: 0.006
   scored_share: 0.15
 data:
   num_cities: 20
   batch_size: 24
-  steps_per_epoch: 1300
+  steps_per_epoch: 1000
 trainer:
   accelerator: cpu
   devices: 2
-  max_steps: 2600
+  max_steps: 2000

@@ -1,6 +1,6 @@
 # 50 cities on two cores, one process on each.
 estimator:
-  class_path: LeaveOneOut
+  class_path: GRPO
   init_args: {k: 28}
 model:
   policy:
@@ -12,8 +12,8 @@ data:
   num_cities: 50
   grow_from: 20
   batch_size: 14
-  steps_per_epoch: 900
+  steps_per_epoch: 1375
 trainer:
   accelerator: cpu
   devices: 2
-  max_steps: 3600
+  max_steps: 2750

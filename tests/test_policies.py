@@ -85,10 +85,14 @@ def test_the_first_layers_shortcut_gives_its_results_gradients_and_statistics(tr
 
 @pytest.mark.parametrize("cities", [7, 20])  # the second is above twice the width
 def test_the_compact_decoder_is_its_formula(cities):
-    model, coords = small(canonical_frame=False).double(), torch.rand(1, cities, 2).double()
+    model, coords = (
+        small(canonical_frame=False, edge_network=True).double(),
+        torch.rand(1, cities, 2).double(),
+    )
     coords[0, :2] = torch.tensor([[0.0, 0], [1, 1]])
     torch.nn.init.normal_(model.edge_network.out)
-    h, tour = model.encode(coords)[0], torch.randperm(cities)
+    added, in_trees = model.spanning_trees(torch.cdist(coords, coords) * math.sqrt(cities), None)
+    h, tour = model.encoder(coords, None, added, in_trees)[0], torch.randperm(cities)
     first, last, left = tour[0], tour[2], tour[3:]
     query, key, value, logit_key = model.project(h).chunk(4, -1)
     logit_key, d = logit_key / math.sqrt(8), torch.cdist(coords, coords)[0] * math.sqrt(cities)
@@ -97,7 +101,7 @@ def test_the_compact_decoder_is_its_formula(cities):
     added = 3 * (pair @ edges.hidden[0].T + edges.bias[0].T).relu() @ edges.out[0].T
     context = key @ model.first_query(h[first]) / math.sqrt(8)
     scores = key @ query[last] / math.sqrt(8) - d[last] + added[:, 1] + context
-    logits = parts.sum(1) - 2 * pair[:, 5] + added[:, 0] + context
+    logits = parts.sum(1) - pair[:, 5] + in_trees[0, last] + added[:, 0] + context
     logits = logits + logit_key @ (scores[left].softmax(0) @ value[left])
     prospects, rivals = (x @ logit_key.T for x in model.foresight.queries(h).chunk(2, -1))
     rivals = (rivals - 2 * d).fill_diagonal_(-math.inf).softmax(0)
@@ -137,6 +141,6 @@ def test_the_fast_linear_layer_equals_torchs(rows, monkeypatch):
 
 def test_both_attention_kernels_agree(monkeypatch):
     policy, coords = small(), torch.rand(3, 10, 2)
-    plain = policy.encode(coords)
+    plain = policy.encoder(coords)
     monkeypatch.setattr(layers, "_FEW_CITIES", 0)
-    torch.testing.assert_close(policy.encode(coords), plain)
+    torch.testing.assert_close(policy.encoder(coords), plain)

@@ -23,7 +23,7 @@ from tourgrad.training.data import DEFAULT_SIZE, StreamDataModule
 from tourgrad.training.module import PolicyModule
 from tourgrad.training.recipe import default_recipe
 
-DEFAULT_STEPS = 2000
+DEFAULT_STEPS = 1000
 
 _SIZES = ("data.num_cities", "data.num_customers")
 _RANDOM_INSTANCES = (*_SIZES, "data.layout")

@@ -28,4 +28,4 @@ def categorical(probs: Tensor) -> Tensor:
     cdf = probs.cumsum(-1).mul_(probs.sign())
     total = cdf.amax(-1, keepdim=True)
     # The comparison stays in floats: compiled for CUDA, torch 2.11 gets a bool's argmax wrong.
-    return cdf.ge_(total * (1 - torch.rand_like(total))).max(-1).indices
+    return cdf.ge_(total.addcmul(total, torch.rand_like(total), value=-1)).max(-1).indices

@@ -12,6 +12,7 @@ from tourgrad.policies.first_layer import embed_and_apply
 from tourgrad.policies.glimpse import GlimpsePointer
 from tourgrad.policies.layers import BatchNormLayer, check_shape, split_heads
 from tourgrad.policies.linear import Linear, linear
+from tourgrad.problems.tsp.instances import Fixed
 
 
 class AttentionModel(Policy):
@@ -66,7 +67,12 @@ class AttentionModel(Policy):
             embeddings = layer(embeddings)
         return embeddings
 
-    def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[Pointer, Tensor | None]:
+    def tabulate(self, coords: Tensor, fixed: Fixed | None) -> tuple[Pointer, Tensor | None]:
+        embeddings = self._checked(self.encode(coords), coords)
+        with torch.autocast(coords.device.type, enabled=False):
+            return self._tables(embeddings)
+
+    def _tables(self, embeddings: Tensor) -> tuple[Pointer, Tensor | None]:
         # The scales and the glimpse's output projection are folded into the weights.
         key, value, logit_key = self.city_keys.weight.chunk(3)
         first_query, last_query = self.step_query.weight.chunk(2, dim=1)

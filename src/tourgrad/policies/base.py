@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 
-import torch
 from torch import Tensor, nn
 
 from tourgrad.arguments import Recorded
@@ -26,6 +25,7 @@ class Policy(Recorded, nn.Module, ABC):
 
     compile_mode: str | None = None
     scored_share = 1.0
+    fixed_edges = False
     width: int
     opener: nn.Module  # the weights that serve only to choose the first city
 
@@ -36,16 +36,11 @@ class Policy(Recorded, nn.Module, ABC):
         self.fixed_start = fixed_start or self.canonical_frame
 
     @abstractmethod
-    def encode(self, coords: Tensor) -> Tensor:
-        """`[batch, n, width]` embeddings of cities that lie about the unit square."""
+    def tabulate(self, coords: Tensor, fixed: Fixed | None) -> tuple[Pointer, Tensor | None]:
+        """The decoder's tables and, unless the start is fixed, the first city's logits.
 
-    @abstractmethod
-    def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[Pointer, Tensor | None]:
-        """The decoder's tables and, unless the start is fixed, the first city's logits."""
-
-    def tabulate_fixed(self, coords: Tensor, fixed: Fixed) -> tuple[Pointer, Tensor | None]:
-        """`encode` and `tabulate` in one, for instances that have fixed edges."""
-        raise ValueError(NO_FIXED_EDGES)
+        The cities lie about the unit square. Only the encoder may run in mixed precision.
+        """
 
     @property
     def knows_fixed_edges(self) -> bool:
@@ -58,13 +53,15 @@ class Policy(Recorded, nn.Module, ABC):
         """Each `view` shows the network another symmetric copy of the instances."""
         if not isinstance(coords, Tensor) or coords.ndim != 3 or coords.shape[-1] != 2:
             raise ValueError(f"{type(self).__name__} takes a tensor of coordinates [batch, n, 2]")
+        if fixed is not None and not self.fixed_edges:
+            raise ValueError(NO_FIXED_EDGES)
         # The frame stays eager: torch's generated CPU code mixes up its instances' coordinates.
         if self.canonical_frame:
             coords, start = canonical_frame(coords, view)
         else:
             coords, start = unit_square(coords, view), coords.new_zeros(len(coords)).long()
         mode = self.compile_mode if self.training else None
-        tables = compiled(Policy._tables, mode, "the encoder")
+        tables = compiled(type(self).tabulate, mode, "the encoder")
         pointer, opening = tables(self, coords.to(weight_of(self).dtype), fixed)
         if fixed is not None:
             start = start.masked_fill(fixed.is_open, 0)
@@ -73,17 +70,14 @@ class Policy(Recorded, nn.Module, ABC):
         distribution.scored_share = self.scored_share if self.training else 1.0
         return distribution
 
-    def _tables(self, coords: Tensor, fixed: Fixed | None) -> tuple[Pointer, Tensor | None]:
-        if fixed is not None:
-            return self.tabulate_fixed(coords, fixed)
-        embeddings = self.encode(coords).to(coords.dtype)
+    def _checked(self, embeddings: Tensor, coords: Tensor) -> Tensor:
+        """An encoder's result, in the decoder's precision."""
         if embeddings.shape != (*coords.shape[:2], self.width):
             raise ValueError(
                 f"the encoder returned shape {tuple(embeddings.shape)}, not [batch, n, width] = "
                 f"{(*coords.shape[:2], self.width)}: set the policy's width to match"
             )
-        with torch.autocast(coords.device.type, enabled=False):
-            return self.tabulate(coords, embeddings)
+        return embeddings.to(coords.dtype)
 
     @property
     def modes(self) -> dict[str, bool]:

@@ -12,6 +12,7 @@ from tourgrad.policies.encoder import GeometricEncoder, spaced_distances
 from tourgrad.policies.foresight import EdgeNetwork, Foresight
 from tourgrad.policies.frame import of_cities
 from tourgrad.policies.linear import Linear
+from tourgrad.policies.trees import SpanningTrees
 from tourgrad.problems.tsp.instances import Fixed
 
 _CERTAIN = 1e6  # a logit that no other comes near
@@ -35,6 +36,8 @@ class CompactPolicy(Policy):
             could still lead to it.
         edge_network: Let a small perceptron on each pair of cities add to its scores.
         fixed_edges: Take fixed edges and open paths. It learns them from the data's `regions`.
+        spanning_trees: Show the network how likely each edge is in a short spanning tree whose
+            degrees are close to 2. Of your own encoder, this changes only the logits.
     """
 
     def __init__(
@@ -49,8 +52,9 @@ class CompactPolicy(Policy):
         fixed_start: bool = False,
         encoder: nn.Module | None = None,
         foresight: bool = True,
-        edge_network: bool = True,
+        edge_network: bool = False,
         fixed_edges: bool = False,
+        spanning_trees: bool = True,
     ) -> None:
         super().__init__(canonical_frame, fixed_start)
         self.width, self.distance_bias = width, distance_bias
@@ -73,9 +77,9 @@ class CompactPolicy(Policy):
         self.opener = Linear(width, 1, bias=False).requires_grad_(not self.fixed_start)
         self.foresight = Foresight(width) if foresight else None
         self.edge_network = EdgeNetwork() if edge_network else None
-
-    def encode(self, coords: Tensor) -> Tensor:
-        return self.encoder(coords)
+        self.spanning_trees = SpanningTrees(width) if spanning_trees else None
+        if self.spanning_trees and not isinstance(encoder, GeometricEncoder):
+            self.spanning_trees.embed.requires_grad_(False)
 
     @property
     def knows_fixed_edges(self) -> bool:
@@ -83,31 +87,40 @@ class CompactPolicy(Policy):
             w.any() for w in self.encoder.get_submodule("mates").parameters()
         )
 
-    def tabulate_fixed(self, coords: Tensor, fixed: Fixed) -> tuple[Pointer, Tensor | None]:
-        """A city's mate comes next unless it has been visited, whatever the other logits say."""
-        if not self.fixed_edges:
-            return super().tabulate_fixed(coords, fixed)
-        embeddings = self.encoder(coords, fixed).to(coords.dtype)
+    def tabulate(self, coords: Tensor, fixed: Fixed | None) -> tuple[Pointer, Tensor | None]:
+        distances, added, in_trees = spaced_distances(coords), None, None
+        if self.spanning_trees:
+            added, in_trees = self.spanning_trees(distances, fixed)
+        is_built_in = isinstance(self.encoder, GeometricEncoder)
+        found = self.encoder(coords, *([fixed, added, in_trees, distances] if is_built_in else []))
         with torch.autocast(coords.device.type, enabled=False):
-            pointer, opening = self.tabulate(coords, embeddings)
+            pointer, opening = self._tables(self._checked(found, coords), distances, in_trees)
+        if fixed is None:
+            return pointer, opening
+        # A city's mate comes next unless it has been visited, whatever the other logits say.
         pointer.direct = pointer.direct.scatter(-1, fixed.mates[:, None, :, None], _CERTAIN)
         if opening is not None:
             bonus = _CERTAIN * fixed.is_open[:, None].to(opening)  # a path starts at city 0
             opening = torch.cat([opening[:, :1] + bonus, opening[:, 1:]], 1)
         return pointer, opening
 
-    def tabulate(self, coords: Tensor, embeddings: Tensor) -> tuple[_CompactPointer, Tensor | None]:
+    def _tables(
+        self, embeddings: Tensor, distances: Tensor, in_trees: Tensor | None
+    ) -> tuple[_CompactPointer, Tensor | None]:
         queries, keys, values, logit_keys = self.project(embeddings).chunk(4, -1)
         logit_keys = logit_keys.mT / math.sqrt(self.width)
-        scores, distances = queries @ keys.mT / math.sqrt(self.width), spaced_distances(coords)
+        scores = queries @ keys.mT / math.sqrt(self.width)
         log_distances = (distances + 0.05).log()
         if self.edge_network:
             direct, added = self.edge_network(queries, logit_keys, distances, log_distances)
             scores = scores + added
         else:
             direct = queries @ logit_keys
+        if self.spanning_trees and in_trees is not None:
+            direct = direct.addcmul(in_trees, self.spanning_trees.trust)
         if self.distance_bias:
-            scores, direct = scores - distances, direct.sub(log_distances, alpha=2)
+            strength = 1 if self.spanning_trees else 2  # trees favour short edges themselves
+            scores, direct = scores - distances, direct.sub(log_distances, alpha=strength)
         pointer = _CompactPointer(
             scores[:, None],
             direct[:, None],
@@ -116,11 +129,11 @@ class CompactPolicy(Policy):
             values.contiguous(),
             logit_keys,
         )
-        if coords.shape[1] <= 2 * self.width:  # one product a step is then cheaper than two
+        if embeddings.shape[1] <= 2 * self.width:  # one product a step is then cheaper than two
             pointer.values, pointer.logit_keys = values @ logit_keys, None
         if self.foresight:
             pointer.ahead = self.foresight(embeddings, logit_keys, distances)
-            pointer.urgency = self.foresight.urgency.expand(len(coords), 1, 1)
+            pointer.urgency = self.foresight.urgency.expand(len(embeddings), 1, 1)
         return pointer, None if self.fixed_start else self.opener(embeddings)[..., 0]
 
 

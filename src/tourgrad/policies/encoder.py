@@ -36,13 +36,25 @@ class GeometricEncoder(nn.Module):
         self.mates = MateReader(width) if fixed_edges else None
 
     def forward(
-        self, coords: Tensor, fixed: Fixed | None = None, added: Tensor | None = None
+        self,
+        coords: Tensor,
+        fixed: Fixed | None = None,
+        added: Tensor | None = None,
+        favoured: Tensor | None = None,
+        distances: Tensor | None = None,
     ) -> Tensor:
-        """`added[batch, n, width]` brings in what else a problem knows of each city."""
+        """`added[batch, n, width]` is what else is known of each city.
+
+        `favoured[batch, n, n]` are log-chances of the edges, of which attention takes the root.
+        `distances` are the cities' `spaced_distances`, if they are at hand.
+        """
         centred, bias, rotation = coords - 0.5, None, None
         if self.distance_bias:
-            slopes = 2 * 2 ** (-4 / self.heads * torch.arange(self.heads, device=coords.device))
-            bias = -slopes[:, None, None] * spaced_distances(coords)[:, None]
+            slopes = -2 * 2 ** (-4 / self.heads * torch.arange(self.heads, device=coords.device))
+            distances = spaced_distances(coords) if distances is None else distances
+            bias = slopes[:, None, None] * distances[:, None]
+        if favoured is not None:
+            bias = favoured[:, None] / 2 if bias is None else bias.add(favoured[:, None], alpha=0.5)
         if self.rotary:
             spacings = math.sqrt(coords.shape[1]) * centred
             phases = (spacings[..., None] * self._wave_vectors(coords.device)).sum(-2)

@@ -31,7 +31,8 @@ _CONVERT = "`tourgrad convert` makes one from published Attention Model weights"
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
-_LATER_PARTS = ("foresight", "edge_network")  # of CompactPolicy, which format 1 did not have
+# Of CompactPolicy. A checkpoint that does not name one was saved without it.
+LATER_PARTS = ("foresight", "edge_network", "spanning_trees")
 
 POLICIES = {f"tourgrad.{name}": getattr(policies, name) for name in policies.BUILT_IN}
 
@@ -81,6 +82,8 @@ def upgrade(checkpoint: Any, name: str) -> Checkpoint:
         )
     if own["format"] == 1:
         _from_format_1(checkpoint)
+    if (policy := own["config"]["model"]["policy"])["class_path"] == "tourgrad.CompactPolicy":
+        policy["init_args"] = dict.fromkeys(LATER_PARTS, False) | policy["init_args"]
     return checkpoint
 
 
@@ -94,8 +97,6 @@ def _from_format_1(checkpoint: Checkpoint) -> None:
         "canonical_frame": held.get("canonical_frame"),
         "fixed_start": held.pop("fixed_start", False),
     }
-    if model["policy"]["class_path"] == "tourgrad.CompactPolicy":
-        held |= dict.fromkeys(_LATER_PARTS, False)
     model.pop("compile_mode", None)
     if "progress" in own:
         model["scored_share"] = 1.0
@@ -160,7 +161,7 @@ def restore_policy(checkpoint: Checkpoint, policy: nn.Module | None = None) -> n
 
 def _drop_later_parts(checkpoint: Checkpoint, policy: nn.Module) -> None:
     """A policy that has them only by default takes the shape of weights that lack them."""
-    for part in _LATER_PARTS if isinstance(policy, CompactPolicy) else ():
+    for part in LATER_PARTS if isinstance(policy, CompactPolicy) else ():
         is_saved = any(name.startswith(f"policy.{part}.") for name in checkpoint["state_dict"])
         if not is_saved and change_default(policy, part, False):
             setattr(policy, part, None)

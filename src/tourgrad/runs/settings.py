@@ -10,7 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Timer
 
 from tourgrad.arguments import plain, same_name
-from tourgrad.policies.saving import KEY, Checkpoint
+from tourgrad.policies.saving import KEY, LATER_PARTS, Checkpoint
 from tourgrad.problems.cvrp.routes import ROUTE_LENGTH
 
 Config = dict[str, Any]
@@ -37,7 +37,7 @@ FORMAT_1_DEFAULTS = {
     "model": {
         "policy": {
             "class_path": "tourgrad.CompactPolicy",
-            "init_args": {"canonical_frame": True, "foresight": False, "edge_network": False},
+            "init_args": {"canonical_frame": True} | dict.fromkeys(LATER_PARTS, False),
         },
         "learning_rate": 0.01,
         "entropy_bonus": 1.0,
