@@ -1,9 +1,9 @@
 """The shipped configs beside those of release 0.1.0, each as a whole command."""
 
-import statistics
 import subprocess
 import sys
 
+import numpy as np
 from harness import HERE, RESULTS, header, row
 from running import fit
 from time_to_gap import fresh, test_gap
@@ -13,6 +13,7 @@ from tourgrad.problems.tsp.optima import shipped_optima
 RELEASE = "44c040d"
 RELEASED_PARSER = "jsonargparse<4.49"
 CITIES = {"default": 20, "tsp20-best": 20, "tsp50": 50, "tsp100": 100}
+LONG = {"tsp20-long": 20, "tsp50-long": 50}  # the release has no such configs
 
 
 def released_tree():
@@ -26,30 +27,29 @@ def released_tree():
     return folder
 
 
+def run(name, cities, seed, tree):
+    """The seconds, and the greedy gap on all test instances that have optima."""
+    directory = fresh(f"{name}-{seed}" if tree == HERE.parent else f"released-{name}-{seed}")
+    config = [] if name == "default" else ["--config", tree / f"configs/{name}.yaml"]
+    seconds, _ = fit(directory, *config, f"--seed_everything={seed}", PYTHONPATH=str(tree / "src"))
+    return seconds, test_gap(directory, cities, len(shipped_optima("test", cities)))
+
+
 def configs(names, seeds):
-    """The sides take turns. Gaps are greedy, on all test instances that have optima."""
+    """The sides take turns."""
     trees = {"0.1.0": released_tree(), "now": HERE.parent}
     header("config", "seeds", *(f"{side}, {x}" for side in trees for x in ("s", "gap %")), "time")
     for name in names:
-        cities, found = CITIES[name], {side: [] for side in trees}
-        for seed in range(seeds):
-            for side, tree in trees.items():
-                directory = fresh(f"{name}-{seed}" if side == "now" else f"released-{name}-{seed}")
-                config = [] if name == "default" else ["--config", tree / f"configs/{name}.yaml"]
-                seconds, _ = fit(
-                    directory, *config, f"--seed_everything={seed}", PYTHONPATH=str(tree / "src")
-                )
-                gap = test_gap(directory, cities, len(shipped_optima("test", cities)))
-                found[side].append((seconds, gap))
-        (then, old), (now, new) = (
-            map(statistics.median, zip(*x, strict=True)) for x in found.values()
-        )
-        row(
-            name,
-            seeds,
-            f"{then:.0f}",
-            f"{old:.3f}",
-            f"{now:.0f}",
-            f"{new:.3f}",
-            f"{now / then:.2f}",
-        )
+        found = [
+            [run(name, CITIES[name], s, tree) for tree in trees.values()] for s in range(seeds)
+        ]
+        (then, old), (now, new) = np.median(found, 0)
+        cells = f"{then:.0f}", f"{old:.3f}", f"{now:.0f}", f"{new:.3f}", f"{now / then:.2f}"
+        row(name, seeds, *cells)
+
+
+def long_configs():
+    header("config", "s", "gap %")
+    for name, cities in LONG.items():
+        seconds, gap = run(name, cities, 0, HERE.parent)
+        row(name, f"{seconds:.0f}", f"{gap:.3f}")

@@ -22,6 +22,7 @@ PARTS = {
     "inference": speed.inference,
     "gap": time_to_gap.against_pomo,
     "configs": release.configs,
+    "long": release.long_configs,
     "plot": time_to_gap.plot,
     "overhead": running.overhead,
     "scaling": running.scaling,

@@ -1,11 +1,11 @@
 # 20 cities in 5 minutes on two cores, one process on each.
 estimator:
-  class_path: GRPO
+  class_path: LeaveOneOut
   init_args: {k: 32}
 model:
   policy:
     class_path: CompactPolicy
-    init_args: {layers: 7, feed_forward: 96}
+    init_args: {layers: 8, feed_forward: 96, edge_network: true}
   learning_rate: 0.005
   scored_share: 0.12
 data:
@@ -15,4 +15,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 2
-  max_time: {seconds: 285}
+  max_time: {seconds: 288}

@@ -14,4 +14,4 @@ data:
   batch_size: 64
   steps_per_epoch: 250
 trainer:
-  max_steps: 1000
+  max_steps: 1100

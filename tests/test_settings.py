@@ -12,6 +12,7 @@ from lightning_fabric.accelerators import MPSAccelerator
 import tourgrad as tg
 from tourgrad.cli.lightning import TrainingCLI
 from tourgrad.policies.saving import save_policy
+from tourgrad.runs.settings import FORMAT_1_DEFAULTS
 from tourgrad.training.checkpoint import PRETRAINED
 
 BEST = "run/checkpoints/best.ckpt"
@@ -281,3 +282,17 @@ def test_tasks_that_do_not_match_the_devices_are_refused(
         monkeypatch.setenv(name, value)
     with pytest.raises(SystemExit, match=cause):
         fit(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "steps"),
+    [
+        ([], 1100),
+        (["--problem=cvrp"], 2000),
+        (["--default_steps=7"], 7),
+        (["--default_steps=7", "--trainer.max_epochs=3"], -1),
+        ([f"--config={json.dumps(FORMAT_1_DEFAULTS)}"], 2000),
+    ],
+)
+def test_a_run_without_a_limit_gets_a_length_which_its_config_keeps(arguments, steps):
+    assert settings(*arguments)["trainer"]["max_steps"] == steps

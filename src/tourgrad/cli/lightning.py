@@ -23,8 +23,6 @@ from tourgrad.training.data import DEFAULT_SIZE, StreamDataModule
 from tourgrad.training.module import PolicyModule
 from tourgrad.training.recipe import default_recipe
 
-DEFAULT_STEPS = 1000
-
 _SIZES = ("data.num_cities", "data.num_customers")
 _RANDOM_INSTANCES = (*_SIZES, "data.layout")
 _FILES = ("data.train_file", "data.val_file", "data.test_file")
@@ -124,7 +122,7 @@ class TrainingCLI(LightningCLI):
         for name, value in default_recipe(model.optimizer, bool(config.init_weights)).items():
             model[name] = value if model[name] is None else model[name]
         if trainer.max_steps == -1 and trainer.max_epochs is None and trainer.max_time is None:
-            trainer.max_steps = DEFAULT_STEPS
+            trainer.max_steps = int(config.default_steps)
         for size in (key for key in _SIZES if key in config and not config.data.train_file):
             config[size] = DEFAULT_SIZE if config[size] is None else config[size]
         for callback in listed(trainer.callbacks):  # the parser cannot write out Timer's own enum
@@ -188,7 +186,8 @@ class TrainingCLI(LightningCLI):
             for key in replaced if settings.get(option) else ():
                 settings["model"].pop(key.removeprefix("model."), None)
         unset = [key for key in ("problem", *_OWN_OPTIMIZER) if settings.get(key) in (None, "tsp")]
-        return {k: v for k, v in settings.items() if k not in ("run_dir", "ckpt_path", *unset)}
+        left_out = ("run_dir", "ckpt_path", "default_steps", *unset)
+        return {k: v for k, v in settings.items() if k not in left_out}
 
     def changes(self, world_size: int | None) -> dict[str, tuple[Any, Any]]:
         """How the settings differ from those of the run that is resumed, other than by growing."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from jsonargparse import ActionYesNo
+from jsonargparse.typing import PositiveInt
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 
@@ -20,6 +21,8 @@ from tourgrad.training.module import PolicyModule
 from tourgrad.training.tsp_data import TSPDataModule
 from tourgrad.training.tsp_module import TSPModule
 
+DEFAULT_STEPS = 2000
+
 
 class BuiltIn(NamedTuple):
     """What `--problem=NAME` stands for."""
@@ -28,10 +31,11 @@ class BuiltIn(NamedTuple):
     data: type[StreamDataModule]
     policy: str
     pretrained: Path
+    steps: int = DEFAULT_STEPS
 
 
 PROBLEMS = {
-    "tsp": BuiltIn(TSPModule, TSPDataModule, "CompactPolicy", PRETRAINED),
+    "tsp": BuiltIn(TSPModule, TSPDataModule, "CompactPolicy", PRETRAINED, steps=1100),
     "cvrp": BuiltIn(CVRPModule, CVRPDataModule, "RoutePolicy", PRETRAINED_CVRP),
 }
 
@@ -82,7 +86,10 @@ def add_options(parser: LightningArgumentParser, problem: str, command: str) -> 
         "rounds": "The effort of regions.",
     }.items():
         parser.add_argument(f"--{name}", type=int | None, help=text)
-    if command != "fit":
+    if command == "fit":
+        steps, text = built_in.steps if built_in else DEFAULT_STEPS, "If the Trainer has no limit."
+        parser.add_argument("--default_steps", type=PositiveInt, default=steps, help=text)
+    else:
         parser.add_argument("--json", action=ActionYesNo, nargs="?", help="Print only JSON.")
     parser.add_argument(
         "--checkpoint_seconds", type=float, default=300, help="The longest time between saves."

@@ -41,7 +41,8 @@ FORMAT_1_DEFAULTS = {
         },
         "learning_rate": 0.01,
         "entropy_bonus": 1.0,
-    }
+    },
+    "default_steps": 2000,
 }
 
 _COMMAND = "tourgrad_command"
