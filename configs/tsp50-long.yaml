@@ -1,4 +1,4 @@
-# 50 cities in 30 minutes on two cores, one process on each.
+# 50 cities in under 30 minutes on two cores, one process on each.
 estimator:
   class_path: LeaveOneOut
   init_args: {k: 32}
@@ -7,6 +7,7 @@ model:
     class_path: CompactPolicy
     init_args: {width: 80, layers: 8, feed_forward: 128, edge_network: true}
   learning_rate: 0.003
+  entropy_bonus: 0.7
   scored_share: 0.08
 data:
   num_cities: 50
@@ -16,4 +17,4 @@ data:
 trainer:
   accelerator: cpu
   devices: 2
-  max_time: {minutes: 29}
+  max_time: {minutes: 27}
