@@ -7,7 +7,6 @@ model:
     class_path: CompactPolicy
     init_args: {width: 80, layers: 8, feed_forward: 128, edge_network: true}
   learning_rate: 0.003
-  entropy_bonus: 0.7
   scored_share: 0.08
 data:
   num_cities: 50
