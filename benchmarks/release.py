@@ -13,7 +13,7 @@ from tourgrad.problems.tsp.optima import shipped_optima
 RELEASE = "44c040d"
 RELEASED_PARSER = "jsonargparse<4.49"
 CITIES = {"default": 20, "tsp20-best": 20, "tsp50": 50, "tsp100": 100}
-LONG = {"tsp20-long": 20, "tsp50-long": 50}  # the release has no such configs
+LONG = {"tsp50-long": 50}  # the release has no such config
 
 
 def released_tree():
