@@ -336,11 +336,12 @@ def test_lr_find_tries_the_rates_that_it_reports_and_its_choice_is_used():
         def on_before_optimizer_step(self, optimizer):
             used.append(optimizer.param_groups[-1]["lr"])
 
-    module, run = Watched(small(), schedule="constant"), trainer(tg.LeaveOneOut(4), max_steps=2)
+    policy = small(spanning_trees=False)  # with them, the first smoothed costs fall below 2
+    module, run = Watched(policy, schedule="constant"), trainer(tg.LeaveOneOut(4), max_steps=2)
     before = copy.deepcopy(module.state_dict())
     found = Tuner(run).lr_find(module, datamodule=data(batch_size=16), min_lr=1e-5, num_training=30)
     assert found.results["lr"] == pytest.approx(used) and used[-1] > 0.5
-    assert all(2 < cost < 5 for cost in found.results["loss"][3:])  # a smoothed mean tour length
+    assert all(2 < cost < 5 for cost in found.results["loss"][1:])  # the mean length of a tour
     torch.testing.assert_close(module.state_dict(), before)
     run.fit(module, data())
     assert used[-2:] == [found.suggestion()] * 2 and module.progress.batches == 2
